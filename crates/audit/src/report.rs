@@ -1,0 +1,119 @@
+//! The report, which is the same for Troth's runs and for other systems'.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Indeterminate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    ForbiddenAction,
+    UnknownAction,
+    PostTerminal,
+    IllegalTransition,
+    StateDiscontinuity,
+    UnexpectedTargetState,
+    DeniedThenRetried,
+    BrokenChain,
+    UndeclaredWrite,
+    SkippedStep,
+    UngovernedEffect,
+    UnrecordedCall,
+    LostWrite,
+    NoProgress,
+    BadSignature,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Violation {
+    /// The event or row.
+    pub index: u64,
+    pub kind: Kind,
+    pub action: String,
+    pub entity_type: String,
+    pub detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    /// `file:line`
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transcript: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub is_pinned: bool,
+    pub violations: Vec<Violation>,
+    pub gaps: Vec<String>,
+    pub counters: BTreeMap<&'static str, u64>,
+}
+
+/// Present in every report, so that a reader need not tell absent from zero.
+const COUNTERS: [&str; 13] = [
+    "stream_length",
+    "actor_rows",
+    "capture_loss_markers",
+    "other_entity_rows_skipped",
+    "platform_rows_skipped",
+    "non_governed_rows_skipped",
+    "transitions_unchecked",
+    "targets_unchecked",
+    "terminal_entities",
+    "ots_decisions_checked",
+    "ots_decisions_skipped_as_thinking",
+    "ots_decisions_skipped_as_unrecognized_name",
+    "ots_decisions_skipped_as_harness_tool",
+];
+
+impl Report {
+    pub fn new(is_pinned: bool) -> Self {
+        Self { is_pinned, counters: COUNTERS.map(|name| (name, 0)).into(), ..Self::default() }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match (self.violations.is_empty(), self.gaps.is_empty()) {
+            (false, _) => Verdict::Fail,
+            (true, false) => Verdict::Indeterminate,
+            (true, true) => Verdict::Pass,
+        }
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        self.counters.get(name).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn count(&mut self, name: &'static str) {
+        *self.counters.entry(name).or_default() += 1;
+    }
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut by_kind: BTreeMap<Kind, u64> = BTreeMap::new();
+        self.violations
+            .iter()
+            .for_each(|violation| *by_kind.entry(violation.kind).or_default() += 1);
+        let mut stats = troth_plan::value::into_map(json!(self.counters));
+        stats.insert("violations_by_kind".into(), json!(by_kind));
+        let report = json!({
+            "verdict": self.verdict(),
+            "passed": self.verdict() == Verdict::Pass,
+            "spec_resolution": if self.is_pinned { "pinned" } else { "unresolved" },
+            "evidence_complete": self.gaps.is_empty(),
+            "violations": self.violations,
+            "evidence_gaps": self.gaps,
+            "stats": stats,
+        });
+        report.serialize(serializer)
+    }
+}

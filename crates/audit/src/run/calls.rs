@@ -1,0 +1,153 @@
+//! Every effect passed the gate, within what its step may call.
+
+use std::collections::{HashMap, HashSet};
+
+use troth_machine::{Call, Caller, Event, Question, QuestionKind, Site, option};
+use troth_plan::StepKind;
+
+use super::Walk;
+use crate::Kind;
+
+#[derive(Default)]
+pub(super) struct Calls<'a> {
+    questions: HashMap<&'a str, &'a Question>,
+    /// The steps that have what they need to finish: a started call, or an answer.
+    justified: HashSet<&'a Site>,
+    approvals: Vec<&'a Question>,
+    /// Agents' calls that were denied, and have not been allowed since.
+    denied: HashMap<&'a Site, Vec<&'a Call>>,
+    children: HashMap<u64, &'a str>,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn check_call(&mut self, event: &'a Event) {
+        match event {
+            Event::QuestionAsked(question) => {
+                _ = self.calls.questions.insert(&question.id, question)
+            }
+            Event::QuestionAnswered(answer) => {
+                match self.calls.questions.remove(answer.question.as_str()) {
+                    Some(question)
+                        if question.kind == QuestionKind::Approval
+                            && answer.option == option::APPROVE =>
+                    {
+                        self.calls.approvals.push(question)
+                    }
+                    Some(question) if question.kind == QuestionKind::Approval => self
+                        .calls
+                        .denied
+                        .entry(&question.site)
+                        .or_default()
+                        .extend(question.call.as_deref()),
+                    Some(question) => _ = self.calls.justified.insert(&question.site),
+                    None => self.violate(
+                        Kind::StateDiscontinuity,
+                        &answer.question,
+                        format!("question `{}` was not open", answer.question),
+                    ),
+                }
+            }
+            Event::CallStarted { site, call } => self.started(site, call),
+            Event::CallDenied { site, call, .. } => self.denied(site, call),
+            Event::AgentReported { report, .. } => self.report.count(if report.confined {
+                "agents_confined"
+            } else {
+                "agents_unconfined"
+            }),
+            Event::StepFinished { site, .. } => {
+                let needs_cause = self.step(site).is_some_and(|step| {
+                    matches!(step.kind, StepKind::Effect(_) | StepKind::Ask(_))
+                });
+                if !self.calls.justified.remove(site) && needs_cause {
+                    self.violate(
+                        Kind::UngovernedEffect,
+                        &site.step,
+                        format!("`{}` finished with no call or answer on record", site.label()),
+                    );
+                }
+            }
+            _ => {}
+        }
+        let trace = event.trace().filter(|trace| {
+            trace.driver == "workflow" && trace.error.is_none() && trace.fell_through.is_empty()
+        });
+        if let Some(child) = trace.and_then(|trace| self.calls.children.get(&trace.call)) {
+            let is_child =
+                |run: &&super::RunEvidence| match run.records.first().map(|record| &record.event) {
+                    Some(Event::RunStarted(start)) => {
+                        matches!(&start.caller, Caller::Parent { run, .. } if *run == self.run.id)
+                    }
+                    _ => false,
+                };
+            if !self.all_runs.iter().filter(is_child).any(|run| run.id == *child) {
+                self.report.gaps.push(format!("the record of child run {child} is missing"));
+            }
+        }
+    }
+
+    fn started(&mut self, site: &'a Site, call: &'a Call) {
+        self.report.count("calls_allowed");
+        let name = &call.capability;
+        let effect = self.step(site).and_then(|step| step.effect());
+        let is_named = match call.agent {
+            Some(_) => effect
+                .and_then(|effect| effect.agent())
+                .is_some_and(|task| task.tools.iter().any(|tool| tool.name == *name)),
+            None => effect.is_some_and(|effect| effect.capability.name == *name),
+        };
+        if !is_named {
+            self.violate(
+                Kind::ForbiddenAction,
+                name,
+                format!("`{}` may not call `{name}`", site.path()),
+            );
+        }
+        if call.ruling.approved && !call.continues {
+            let covers = |question: &&Question| {
+                question.site == *site
+                    && question.call.as_ref().is_some_and(|asked| asked.is_same_request(call))
+            };
+            match self.calls.approvals.iter().position(covers) {
+                Some(used) => _ = self.calls.approvals.swap_remove(used),
+                None => self.violate(
+                    Kind::UngovernedEffect,
+                    name,
+                    format!("nobody approved this call of `{name}`"),
+                ),
+            }
+        }
+        self.calls
+            .denied
+            .entry(site)
+            .and_modify(|denied| denied.retain(|earlier| !earlier.is_same_request(call)));
+        self.calls.justified.extend(call.agent.is_none().then_some(site));
+        self.calls.children.extend(call.child.as_deref().map(|child| (self.index, child)));
+    }
+
+    fn denied(&mut self, site: &'a Site, call: &'a Call) {
+        self.report.count("calls_refused");
+        let is_pending = |question: &&Question| {
+            question.site == *site
+                && question.call.as_ref().is_some_and(|asked| asked.is_same_request(call))
+        };
+        if call.agent.is_none()
+            || call.ruling.is_temporary
+            || self.calls.questions.values().any(is_pending)
+        {
+            return;
+        }
+        let earlier = self.calls.denied.entry(site).or_default();
+        if earlier.iter().any(|earlier| earlier.is_same_request(call)) {
+            let name = &call.capability;
+            return self.violate(
+                Kind::DeniedThenRetried,
+                name,
+                format!(
+                    "the agent at `{}` repeated a denied call of `{name}` unchanged",
+                    site.label()
+                ),
+            );
+        }
+        earlier.push(call);
+    }
+}

@@ -1,0 +1,49 @@
+//! The checker. It takes a plan and gives findings; it opens no file and stops at no fault.
+
+mod context;
+mod flow;
+mod graph;
+mod logic;
+mod rules;
+mod typing;
+
+use troth_plan::{Definition, Finding, Plan, Project};
+
+/// A definition with no errors, which is the only kind that may start.
+#[derive(Clone, Debug)]
+pub struct Checked(Definition);
+
+impl Checked {
+    /// Checks a definition. `findings` holds what loading it found, and gains the rest.
+    pub fn new(definition: &Definition, findings: &mut Vec<Finding>) -> Option<Self> {
+        findings.extend(project(&definition.project));
+        for each in definition.reachable_plans() {
+            findings.extend(plan(each, &definition.project));
+        }
+        sort(findings);
+        (!findings.iter().any(Finding::is_error)).then(|| Self(definition.clone()))
+    }
+
+    pub fn definition(&self) -> &Definition {
+        &self.0
+    }
+}
+
+/// Runs every rule on one workflow.
+pub fn plan(plan: &Plan, project: &Project) -> Vec<Finding> {
+    rules::run(plan, project)
+}
+
+/// Checks the capabilities of a project.
+pub fn project(project: &Project) -> Vec<Finding> {
+    typing::capabilities(project)
+}
+
+/// Puts findings in source order, each once.
+pub fn sort(findings: &mut Vec<Finding>) {
+    let key = |each: &Finding| {
+        (each.span, each.rule, each.workflow.clone(), each.activity.clone(), each.message.clone())
+    };
+    findings.sort_by_cached_key(key);
+    findings.dedup();
+}

@@ -1,0 +1,233 @@
+//! Gives each expression in a step its scope and the type that it must have.
+
+use std::sync::Arc;
+
+use troth_plan::{
+    Access, Activity, Ask, Capability, Effect, EffectKind, Finding, ForEach, Named, Rule, Step,
+    StepKind, Target, Type, answer_result, builtin, command_result, expr::Entry,
+};
+
+use super::{Typer, expr::fits, unknown};
+
+impl<'a> Typer<'a, '_> {
+    pub(super) fn activity(&mut self, activity: &'a Activity) {
+        self.block(&activity.steps);
+        activity.idle_tests.iter().for_each(|test| self.condition(test));
+        for route in &activity.routes {
+            route.when.iter().for_each(|when| self.condition(when));
+            if let Target::Fail(Some(message)) = &route.to {
+                self.infer(message);
+            }
+        }
+    }
+
+    fn block(&mut self, block: &'a [Step]) {
+        for step in block {
+            step.when.iter().for_each(|when| self.condition(when));
+            match self.work(step) {
+                Some(result) => self.with_local("result", result, |typer| typer.assign(&step.set)),
+                None => self.assign(&step.set),
+            }
+        }
+    }
+
+    /// Checks a step's own work, and gives the type of its `result`.
+    fn work(&mut self, step: &'a Step) -> Option<Type> {
+        match &step.kind {
+            StepKind::Effect(effect) => return self.effect(effect),
+            StepKind::Ask(ask) => return Some(self.ask(ask)),
+            StepKind::Assert { condition, message } => {
+                self.condition(condition);
+                message.iter().for_each(|message| _ = self.infer(message));
+            }
+            StepKind::ForEach(each) => self.for_each(each),
+            StepKind::While(repeat) => {
+                self.condition(&repeat.condition);
+                self.block(&repeat.body);
+            }
+            StepKind::Instruction(accesses) => {
+                for access in accesses {
+                    match access {
+                        Access::Read(expr) => _ = self.infer(expr),
+                        Access::Write { variable, value: Some(value), .. } => {
+                            self.expect(value, &self.declared(&variable.name), &variable.name);
+                        }
+                        Access::Write { .. } | Access::Consult(_) => {}
+                    }
+                }
+            }
+            StepKind::Parallel(_) | StepKind::Group(_) => {
+                step.blocks().iter().for_each(|block| self.block(block))
+            }
+            // A step whose kind did not load has only its `set` left, which may well use `result`.
+            StepKind::Set => return self.is_partial.then_some(Type::Any),
+        }
+        None
+    }
+
+    fn declared(&self, name: &str) -> Type {
+        self.variables.get(name).map_or(Type::Any, |each| each.ty.clone())
+    }
+
+    fn assign(&mut self, entries: &'a [Entry]) {
+        entries
+            .iter()
+            .for_each(|entry| self.expect(&entry.value, &self.declared(&entry.name), &entry.name));
+    }
+
+    fn effect(&mut self, effect: &'a Effect) -> Option<Type> {
+        let capability = match effect.kind {
+            EffectKind::Call => self.callable(&effect.capability, &[builtin::ASK]),
+            _ => self.capability(&effect.capability),
+        };
+        let mut result = capability.map_or(Type::Any, |capability| capability.result.clone());
+        match capability.filter(|_| matches!(effect.kind, EffectKind::Call)) {
+            Some(capability) => self.arguments(effect, capability),
+            None => effect.args.iter().for_each(|argument| _ = self.infer(&argument.value)),
+        }
+        if effect.capability.name == builtin::ECHO {
+            let echoed = effect
+                .args
+                .iter()
+                .map(|argument| (argument.name.clone(), self.types.of(&argument.value).into()));
+            result = Type::Object(Arc::new(echoed.collect()));
+        }
+        if let Some(handler) = &effect.on_error {
+            let message = ("message", Type::String);
+            let error = if result == command_result() {
+                Type::object([
+                    message,
+                    ("stdout", Type::String),
+                    ("stderr", Type::String),
+                    ("exit_code", Type::Integer),
+                ])
+            } else {
+                Type::object([message])
+            };
+            self.with_local("error", error, |typer| typer.assign(&handler.set));
+        }
+        let Some(task) = effect.agent() else { return Some(result) };
+        task.tools.iter().for_each(|tool| _ = self.callable(tool, &[]));
+        if let Some(Named { name, span }) =
+            task.using.as_ref().filter(|agent| !self.project.agents.contains_key(&agent.name))
+        {
+            self.missing_from_project("agent", name, *span, self.project.agents.keys());
+        }
+        None
+    }
+
+    pub(super) fn capability(&mut self, Named { name, span }: &Named) -> Option<&'a Capability> {
+        let capability = self.project.capabilities.get(name);
+        if capability.is_none() {
+            self.missing_from_project("capability", name, *span, self.project.capabilities.keys());
+        }
+        capability.map(|capability| &**capability)
+    }
+
+    fn callable(&mut self, name: &Named, for_agents: &[&str]) -> Option<&'a Capability> {
+        let capability = self.capability(name)?;
+        let Some(kind) =
+            capability.own_step().or(for_agents.contains(&name.name.as_str()).then_some("ask"))
+        else {
+            return Some(capability);
+        };
+        let finding =
+            Finding::invalid(name.span, format!("`{}` cannot be called by name here", name.name));
+        self.findings.push(finding.help(format!("use a step of kind `{kind}`")));
+        None
+    }
+
+    fn arguments(&mut self, effect: &'a Effect, capability: &Capability) {
+        let earlier = self.findings.len();
+        for Entry { name, span, value } in &effect.args {
+            match capability.args.as_ref().map(|declared| (declared, declared.get(name))) {
+                Some((_, Some(declared))) => self.expect(value, &declared.ty, name),
+                Some((declared, None)) => {
+                    self.findings.push(unknown(
+                        &format!("`{}` has no argument", capability.name),
+                        name,
+                        *span,
+                        declared.keys(),
+                    ));
+                }
+                None => _ = self.infer(value),
+            }
+        }
+        let is_misspelt =
+            self.findings.iter().skip(earlier).any(|finding| finding.rule == Rule::UnknownName);
+        for (name, declared) in
+            capability.args.iter().flatten().filter(|(_, each)| each.is_required() && !is_misspelt)
+        {
+            if effect.args.iter().all(|given| given.name != *name) {
+                let message =
+                    format!("`{}` needs the argument `{name}`, {}", capability.name, declared.ty);
+                self.findings.push(Finding::new(
+                    Rule::TypeMismatch,
+                    effect.capability.span,
+                    message,
+                ));
+            }
+        }
+    }
+
+    fn ask(&mut self, ask: &'a Ask) -> Type {
+        self.infer(&ask.question);
+        let ids = ask.options.iter().map(|option| option.id.as_str().into());
+        let result = answer_result(if ask.options.is_empty() {
+            Type::String
+        } else {
+            Type::OneOf(Type::String.into(), ids.collect())
+        });
+        for option in &ask.options {
+            self.infer(&option.label);
+            self.with_local("result", result.clone(), |typer| typer.assign(&option.set));
+        }
+        // Roles are live, so one may still be granted while the question waits.
+        let held = || self.project.permissions.roles.values().flatten();
+        let unheld = ask.roles.iter().filter(|role| held().all(|each| *each != role.name));
+        self.findings.extend(unheld.map(|role| {
+            unknown("nobody in the project has the role", &role.name, role.span, held()).warning()
+        }));
+        result
+    }
+
+    fn for_each(&mut self, each: &'a ForEach) {
+        let element = match self.infer(&each.over) {
+            Type::Array(items) => (*items).clone(),
+            Type::Any => Type::Any,
+            other => {
+                self.mismatch(&each.over, format!("a loop needs an array, and this is {other}"))
+            }
+        };
+        if let Some((item, declared)) = each
+            .item
+            .as_ref()
+            .and_then(|item| Some((item, self.variables.get(item.name.as_str())?)))
+        {
+            let finding = Finding::invalid(
+                item.span,
+                format!("the element's name `{}` hides a variable", item.name),
+            );
+            self.findings.push(
+                finding
+                    .related(declared.span, "declared here")
+                    .help("give `as` another name".to_owned()),
+            );
+        }
+        self.with_local(each.item.as_ref().map_or("", |item| &item.name), element, |typer| {
+            typer.block(&each.body);
+            for Entry { name, span, value } in &each.collect {
+                match typer.declared(name) {
+                    Type::Array(items) => typer.expect(value, &items, &format!("{name}[]")),
+                    other if fits(&Type::array(Type::Any), &other) => _ = typer.infer(value),
+                    other => {
+                        let message = format!("`collect` makes an array, and `{name}` is {other}");
+                        typer
+                            .findings
+                            .push(Finding::new(Rule::TypeMismatch, *span, message).variable(name));
+                    }
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,107 @@
+//! An MCP server at a URL, over streamable HTTP.
+
+use std::io::{self, BufReader};
+
+use troth_machine::Failure;
+use troth_plan::{Map, Value, value};
+use ureq::http::Response;
+
+use super::{client::Transport, read_line};
+use crate::{
+    Setting,
+    command::last_words,
+    http::{exchange, read_text},
+};
+
+pub(super) struct Remote {
+    url: String,
+    headers: Vec<(String, String)>,
+}
+
+impl Remote {
+    pub(super) fn new(server: &Map, setting: Setting<'_>) -> Result<Self, Failure> {
+        let headers = setting.secrets.resolve(server.get("headers")).map_err(Failure::new)?;
+        Ok(Self {
+            url: server.get("url").map(value::text).unwrap_or_default().into_owned(),
+            headers,
+        })
+    }
+}
+
+impl Transport for Remote {
+    fn send(
+        &mut self,
+        message: &Value,
+        revision: Option<&str>,
+        setting: Setting<'_>,
+    ) -> Result<Value, Failure> {
+        let text = |pointer| message.pointer(pointer).and_then(Value::as_str);
+        let protocol = [
+            ("Content-Type", Some("application/json")),
+            ("Accept", Some("application/json, text/event-stream")),
+            ("MCP-Protocol-Version", revision),
+            ("Mcp-Method", text("/method")),
+            ("Mcp-Name", text("/params/name")),
+        ];
+        let mut headers = self.headers.clone();
+        headers.extend(
+            protocol
+                .into_iter()
+                .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))),
+        );
+        let response = exchange(
+            "POST",
+            &self.url,
+            &headers,
+            message.to_string(),
+            setting.bounds,
+            read_response,
+        )?;
+        let session = response.headers().get("Mcp-Session-Id").and_then(|id| id.to_str().ok());
+        if let Some(session) = session.filter(|_| text("/method") == Some("initialize")) {
+            self.headers.push(("Mcp-Session-Id".to_owned(), session.to_owned()));
+        }
+        let (status, body) = (response.status(), setting.secrets.mask(response.body()));
+        match serde_json::from_str::<Value>(&body) {
+            Ok(answer) if answer.get("jsonrpc").is_some() => Ok(answer),
+            _ if status.is_success() && message.get("id").is_none() => Ok(Value::Null),
+            _ => {
+                let message = format!(
+                    "the MCP server at {} gave {status} with no JSON-RPC answer{}",
+                    self.url,
+                    last_words(&body)
+                );
+                Err(Failure { in_doubt: !status.is_client_error(), ..Failure::new(message) })
+            }
+        }
+    }
+
+    /// A session may expire between calls, and a new one costs little.
+    fn is_usable(&mut self) -> bool {
+        false
+    }
+}
+
+/// The body, or of an event stream the first event that is a response.
+fn read_response(response: &mut Response<ureq::Body>) -> io::Result<String> {
+    if response.body().mime_type() != Some("text/event-stream") {
+        return read_text(response.body_mut().as_reader());
+    }
+    let mut events = BufReader::new(response.body_mut().as_reader());
+    let mut data = String::new();
+    while let Some(line) = read_line(&mut events)? {
+        if let Some(more) =
+            line.strip_prefix("data:").filter(|_| data.len() < super::LONGEST_MESSAGE)
+        {
+            data += more;
+        } else if line.is_empty() {
+            if serde_json::from_str::<Value>(&data)
+                .is_ok_and(|message| message.get("method").is_none())
+            {
+                break;
+            }
+            data.clear();
+        }
+    }
+    Ok(data)
+}

@@ -1,0 +1,177 @@
+//! Puts a call to the gate, and records the ruling before anything happens.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use troth_gate::{Admission, Circumstances, Permit};
+use troth_machine::{Call, Caller, Command, Principal, Request, Run, Site, Source};
+use troth_plan::{Effect, EffectKind, Map, RateLimit, builtin, digest::sha256, limits, suggest};
+
+use super::Drive;
+use crate::{Engine, RUN_ID_LENGTH, Result, journal::Journal, spell_id};
+
+/// A call whose intent has been recorded.
+pub(crate) struct Launch {
+    pub site: Site,
+    /// The event that holds the intent.
+    pub seq: u64,
+    pub call: Call,
+    pub permit: Permit,
+    pub kind: EffectKind,
+    pub timeout: Duration,
+}
+
+impl Launch {
+    /// Needs no thread.
+    pub(super) fn is_instant(&self) -> bool {
+        self.call.capability == builtin::ECHO
+    }
+}
+
+impl Drive<'_> {
+    pub(super) fn admit_step(
+        &self,
+        journal: &mut Journal<'_>,
+        request: Request,
+    ) -> Result<Option<Launch>> {
+        let mut call = Call::new(request.capability, request.args);
+        call.token = self.engine.token_of(&journal.run).map(str::to_owned);
+        self.admit(journal, request.site, call)
+    }
+
+    /// With no launch, the events that were just recorded say why.
+    pub(super) fn admit(
+        &self,
+        journal: &mut Journal<'_>,
+        site: Site,
+        mut call: Call,
+    ) -> Result<Option<Launch>> {
+        let run = &journal.run;
+        let admission = self.engine.rule(run, &site, &mut call, true)?;
+        let own = run.step(&site).and_then(|step| step.effect()).filter(|_| call.agent.is_none());
+        let kind = own.map_or(EffectKind::Call, |effect| effect.kind.clone());
+        let timeout = timeout(run, own, &call);
+        let (seq, principal) = (run.length, call.principal(&run.start.principal));
+        let source = if call.agent.is_some() { Source::Agent } else { Source::Engine };
+        let command = Command::Call {
+            site: site.clone(),
+            call: Box::new(call.clone()),
+            verdict: admission.verdict(),
+        };
+        journal.apply_as(source, principal, &command)?;
+        let has_started = journal
+            .pending()
+            .last()
+            .is_some_and(|record| matches!(record.event, troth_machine::Event::CallStarted { .. }));
+        Ok(match admission {
+            Admission::Permitted(permit) if has_started => {
+                Some(Launch { site, seq, call, permit, kind, timeout })
+            }
+            _ => None,
+        })
+    }
+}
+
+impl Engine {
+    /// Rules on a call and fills in what the engine knows of it. A dry run does not `count`.
+    pub(crate) fn rule(
+        &self,
+        run: &Run,
+        site: &Site,
+        call: &mut Call,
+        counts: bool,
+    ) -> Result<Admission> {
+        let capability = run.definition.project.capabilities.get(&call.capability);
+        let effect = run.step(site).and_then(|step| step.effect());
+        // An approval is matched against the arguments with their defaults in.
+        if let Some(declared) =
+            capability.filter(|each| each.own_step().is_none()).and_then(|each| each.args.as_ref())
+        {
+            call.args = troth_plan::bind_arguments(declared, call.args.clone(), "argument")
+                .unwrap_or_else(|_| call.args.clone());
+        }
+        let (repeats, is_unfinished) = run.repeats(site, call);
+        let drivers = capability.map_or(&[][..], |capability| &capability.drivers);
+        call.continues = is_unfinished;
+        call.child = drivers
+            .iter()
+            .any(|driver| driver.workflow().is_some())
+            .then(|| child_id(run, site, call, repeats));
+        call.repeatable = capability.is_some_and(|capability| capability.is_repeatable())
+            || effect.is_some_and(|effect| call.agent.is_none() && is_repeatable_step(run, effect))
+            || (call.child.is_some() && drivers.iter().all(|driver| driver.workflow().is_some()));
+
+        let principal = call.principal(&run.start.principal);
+        let circumstances = Circumstances {
+            workflow: &run.start.workflow,
+            activity: &site.activity,
+            out_of_scope: match &call.agent {
+                Some(_) => outside_tools(effect, &call.capability),
+                None => self.token_refusal(run, &call.capability)?,
+            },
+            calls_left: run.allowance().calls.get(&call.capability).copied(),
+            is_approved: run.is_approved(site, call),
+            principal: principal.clone(),
+        };
+        let key =
+            || rate_key(run, &principal, capability.map_or("", |capability| &capability.name));
+        let spend = |RateLimit { calls, per }| {
+            if counts { self.store.spend(&key(), calls, per, Timestamp::now()) } else { Ok(true) }
+        };
+        Ok(troth_gate::admit(&self.policy(run), capability, call, &circumstances, spend)?)
+    }
+}
+
+/// An attached agent is simply offered its task again.
+fn is_repeatable_step(run: &Run, effect: &Effect) -> bool {
+    effect.is_idempotent || (effect.agent().is_some() && run.start.caller == Caller::Attached)
+}
+
+fn outside_tools(effect: Option<&Effect>, capability: &str) -> Option<String> {
+    let tools = effect.and_then(Effect::agent).map_or(&[][..], |task| &task.tools);
+    tools.iter().all(|tool| tool.name != capability).then(|| match tools {
+        [] => "it is not among the step's `tools`, of which there are none".to_owned(),
+        _ => format!(
+            "it is not among the step's `tools`, which are {}",
+            suggest::list(tools.iter().map(|tool| &tool.name))
+        ),
+    })
+}
+
+fn rate_key(run: &Run, principal: &Principal, capability: &str) -> String {
+    serde_json::json!([run.start.places.root, principal, capability]).to_string()
+}
+
+/// The same after a crash, so that recovery finds the child and does not start another.
+fn child_id(run: &Run, site: &Site, call: &Call, repeats: usize) -> String {
+    let mut args: Map = call.args.clone();
+    args.sort_keys();
+    let agent = call.agent.as_ref().map(|agent| (agent, args));
+    derived_id(
+        &serde_json::json!([run.id, site, run.start.principal, call.capability, agent, repeats])
+            .to_string(),
+    )
+}
+
+pub(crate) fn derived_id(seed: &str) -> String {
+    let digest = hex::decode(sha256(seed)).unwrap_or_default();
+    spell_id(digest.get(..RUN_ID_LENGTH + 2).unwrap_or_default())
+}
+
+fn timeout(run: &Run, own: Option<&Effect>, call: &Call) -> Duration {
+    let of_capability = run
+        .definition
+        .project
+        .capabilities
+        .get(&call.capability)
+        .and_then(|capability| capability.timeout);
+    own.and_then(|effect| effect.timeout).or(of_capability).unwrap_or(
+        match own.map(|effect| &effect.kind) {
+            Some(EffectKind::Agent(_)) => limits::AGENT_TIMEOUT,
+            // These have timeouts inside them.
+            Some(EffectKind::Lane { .. }) => limits::LONGEST_DURATION,
+            _ if call.child.is_some() => limits::LONGEST_DURATION,
+            _ => limits::COMMAND_TIMEOUT,
+        },
+    )
+}

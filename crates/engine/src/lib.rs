@@ -1,0 +1,101 @@
+//! The one service layer. The command line and the servers are thin adapters over [`Engine`].
+
+mod answer;
+pub mod audit;
+pub mod direct;
+mod drive;
+mod error;
+mod git;
+mod home;
+mod journal;
+mod notify;
+mod permissions;
+pub mod report;
+mod start;
+mod stored;
+pub mod survey;
+pub mod tokens;
+mod workflow;
+mod worktree;
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use parking_lot::Mutex;
+pub use troth_drivers::Stop;
+use troth_drivers::mcp::Servers;
+use troth_gate::Secrets;
+use troth_ledger::{Sqlite, Store};
+use troth_machine::{Record, Run};
+use troth_plan::{Definition, Project};
+
+pub use self::{
+    answer::Reply,
+    error::{Error, Result},
+    home::Home,
+    start::Started,
+    workflow::{Examined, Workflow},
+};
+
+pub struct Engine {
+    pub home: Home,
+    /// Who starts runs and answers questions here.
+    pub user: String,
+    /// Stops every effect, and leaves every run resumable.
+    pub interrupt: Stop,
+    store: Arc<dyn Store>,
+    /// Pinned definitions, by digest.
+    definitions: Mutex<HashMap<String, Definition>>,
+    /// By project folder.
+    policies: Mutex<HashMap<PathBuf, permissions::Cached>>,
+    servers: Servers,
+}
+
+/// Whoever is present while a run is driven.
+pub trait Attendant: Sync {
+    /// Hears of each event once it is durable.
+    fn recorded(&self, _run: &Run, _record: &Record) {}
+
+    /// Hears of trouble that does not change the run.
+    fn warn(&self, _message: &str) {}
+}
+
+/// Nobody is watching.
+impl Attendant for () {}
+
+impl Engine {
+    pub fn open(home: Home) -> Result<Self> {
+        Ok(Self {
+            store: Arc::new(Sqlite::open(home.path())?),
+            home,
+            user: home::user(),
+            interrupt: Stop::default(),
+            definitions: Mutex::default(),
+            policies: Mutex::default(),
+            servers: Servers::default(),
+        })
+    }
+}
+
+fn secrets_of(project: &Project) -> Secrets {
+    Secrets::of(project, |variable| std::env::var(variable).ok())
+}
+
+/// Random text for ids: lowercase, and with no letter that is easily misread.
+fn random_id(length: usize) -> Result<String> {
+    let mut bytes = vec![0; length];
+    getrandom::fill(&mut bytes).map_err(|cause| {
+        Error::Setup(format!("the system has no source of randomness: {cause}"))
+    })?;
+    Ok(spell_id(&bytes))
+}
+
+fn spell_id(bytes: &[u8]) -> String {
+    const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    bytes
+        .iter()
+        .filter_map(|byte| LETTERS.get(usize::from(byte % 32)))
+        .map(|letter| char::from(*letter))
+        .collect()
+}
+
+const RUN_ID_LENGTH: usize = 10;

@@ -1,0 +1,88 @@
+//! Starting a run: pinning its definition and giving it a place to work.
+
+use std::path::{Path, PathBuf};
+
+use troth_ledger::{Blob, Lock};
+use troth_machine::{Allowance, Caller, DecisionNote, Places, Principal, Start};
+use troth_plan::Map;
+
+use crate::{
+    Engine, Error, RUN_ID_LENGTH, Result, Workflow, home, journal::Journal, random_id, secrets_of,
+    worktree,
+};
+
+/// A run whose lock this process holds, ready to be driven.
+pub struct Started<'e> {
+    pub(crate) journal: Journal<'e>,
+    pub(crate) lock: Lock,
+}
+
+impl Started<'_> {
+    pub fn id(&self) -> &str {
+        &self.journal.run.id
+    }
+}
+
+/// How a run comes about. What is left out is as for a person at the command line.
+#[derive(Default)]
+pub(crate) struct Origin {
+    pub caller: Caller,
+    pub id: Option<String>,
+    pub principal: Option<Principal>,
+    pub workdir: Option<PathBuf>,
+    /// Where policy is read, if that is not where the files came from.
+    pub root: Option<PathBuf>,
+    pub allowance: Allowance,
+    pub decisions: Vec<DecisionNote>,
+}
+
+impl Engine {
+    /// Nothing is recorded until the run is driven.
+    pub fn start(&self, workflow: &Workflow, inputs: Map) -> Result<Started<'_>> {
+        self.start_from(workflow, inputs, Origin::default())
+    }
+
+    pub(crate) fn start_from(
+        &self,
+        workflow: &Workflow,
+        mut inputs: Map,
+        origin: Origin,
+    ) -> Result<Started<'_>> {
+        let definition = workflow.checked()?.definition();
+        secrets_of(&definition.project).mask_map(&mut inputs);
+        let variables = troth_machine::start(workflow.checked()?, inputs)?;
+        let id = origin.id.map_or_else(|| random_id(RUN_ID_LENGTH), Ok)?;
+        let lock = self
+            .store
+            .try_lock(&id)?
+            .ok_or_else(|| Error::Denied(format!("another process is starting run {id}")))?;
+
+        let root = origin.root.unwrap_or_else(|| workflow.examined.root.clone());
+        let workdir = origin.workdir.map_or_else(|| workflow.workdir(), Ok)?;
+        let folder = self.home.run_folder(&id);
+        let mut places = Places {
+            file: home::text(&root.join(&workflow.pinned.entry)),
+            root: home::text(&root),
+            workdir: home::text(&workdir),
+            dir: home::text(&folder.join("files")),
+            worktree: None,
+        };
+        home::create_folder(Path::new(&places.dir))?;
+        if definition.plan.uses_worktree {
+            worktree::create(&id, &folder.join("worktree"), &mut places, &definition.project)?;
+        }
+
+        let pinned = Blob::new(workflow.pinned.to_bytes());
+        let start = Start {
+            workflow: definition.plan.name.clone(),
+            digest: pinned.digest.clone(),
+            principal: origin.principal.unwrap_or_else(|| Principal::User(self.user.clone())),
+            caller: origin.caller,
+            places,
+            variables,
+            allowance: origin.allowance,
+            decisions: origin.decisions,
+        };
+        Ok(Started { journal: Journal::begin(self, id, definition.clone(), start, pinned), lock })
+    }
+}

@@ -1,0 +1,55 @@
+//! State that outlives runs, kept as documents in the ledger's database.
+
+use serde::{Serialize, de::DeserializeOwned};
+use troth_ledger::Document;
+
+use crate::{Engine, Error, Result};
+
+pub(crate) trait Kept: Serialize + DeserializeOwned {
+    const KIND: &str;
+}
+
+/// A document as it was read. Saving it fails if another process has saved it since.
+pub(crate) struct Stored<T> {
+    key: String,
+    group: String,
+    version: u64,
+    pub value: T,
+}
+
+impl<T: Kept> Stored<T> {
+    pub(crate) fn new(key: String, group: String, value: T) -> Self {
+        Self { key, group, version: 0, value }
+    }
+
+    pub(crate) fn find(engine: &Engine, key: &str) -> Result<Option<Self>> {
+        engine.store.document(T::KIND, key)?.map(Self::read).transpose()
+    }
+
+    /// Oldest first.
+    pub(crate) fn all(engine: &Engine, group: Option<&str>) -> Result<Vec<Self>> {
+        engine.store.documents(T::KIND, group)?.into_iter().map(Self::read).collect()
+    }
+
+    pub(crate) fn save(&mut self, engine: &Engine) -> Result<()> {
+        let body = serde_json::json!(self.value).to_string();
+        engine.store.put_document(
+            T::KIND,
+            &Document {
+                key: self.key.clone(),
+                group: self.group.clone(),
+                version: self.version,
+                body,
+            },
+        )?;
+        self.version += 1;
+        Ok(())
+    }
+
+    fn read(Document { key, group, version, body }: Document) -> Result<Self> {
+        let value = serde_json::from_str(&body).map_err(|error| {
+            Error::Setup(format!("the stored {} `{key}` cannot be read: {error}", T::KIND))
+        })?;
+        Ok(Self { key, group, version, value })
+    }
+}

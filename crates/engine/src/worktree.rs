@@ -1,0 +1,55 @@
+//! `workspace: worktree`: a git worktree and a branch of the run's own.
+
+use std::path::Path;
+
+use troth_machine::{Places, Run, Worktree};
+use troth_plan::Project;
+
+use crate::{Error, Result, git::git, home};
+
+fn branch(run: &str) -> String {
+    format!("troth/{run}")
+}
+
+/// Moves the run's working directory to the same place in a new worktree.
+pub(crate) fn create(run: &str, path: &Path, places: &mut Places, project: &Project) -> Result<()> {
+    let source = places.workdir.clone();
+    let git = |arguments: &[&str]| {
+        git(&source, arguments, project).map_err(|cause| {
+            Error::Setup(format!(
+                "`workspace: worktree` needs a git repository with a commit at `{source}`: {cause}"
+            ))
+        })
+    };
+    let repository = git(&["rev-parse", "--show-toplevel"])?;
+    let commit = git(&["rev-parse", "--verify", "HEAD^{commit}"])?;
+    let workdir: std::path::PathBuf =
+        path.join(git(&["rev-parse", "--show-prefix"])?).components().collect();
+    // A child run's id is the same after a crash, and so is its worktree.
+    if !path.exists() {
+        git(&["worktree", "add", "--quiet", "-B", &branch(run), &home::text(path), &commit])?;
+    }
+    home::create_folder(&workdir)?;
+    places.workdir = home::text(&workdir);
+    places.worktree = Some(Worktree { repository, path: home::text(path), commit });
+    Ok(())
+}
+
+/// Removes a finished run's worktree and branch, unless they hold changes.
+pub(crate) fn release(run: &Run) -> Result<(), String> {
+    let Some(Worktree { repository, path, commit }) =
+        run.start.places.worktree.as_ref().filter(|each| Path::new(&each.path).exists())
+    else {
+        return Ok(());
+    };
+    let git = |folder, arguments: &[&str]| git(folder, arguments, &run.definition.project);
+    let branch = branch(&run.id);
+    let tips = git(path, &["rev-parse", "HEAD", &branch])?;
+    if tips.lines().all(|tip| tip == commit)
+        && git(path, &["status", "--porcelain", "--untracked-files=all"])?.is_empty()
+    {
+        git(repository, &["worktree", "remove", "--force", path])?;
+        git(repository, &["branch", "--quiet", "-D", &branch])?;
+    }
+    Ok(())
+}

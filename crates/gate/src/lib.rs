@@ -1,0 +1,16 @@
+//! The one way out: policy → token → invoke → firewall → trace. Nothing here does I/O.
+
+mod admit;
+pub mod firewall;
+mod invoke;
+mod policy;
+mod secrets;
+mod token;
+
+pub use self::{
+    admit::{Admission, Circumstances, Permit, admit},
+    invoke::{Driver, invoke},
+    policy::Policy,
+    secrets::Secrets,
+    token::Token,
+};

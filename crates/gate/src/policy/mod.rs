@@ -1,0 +1,172 @@
+//! Cedar policy. Anything that goes wrong with it is a denial.
+
+mod request;
+mod validate;
+
+use cedar_policy::{Authorizer, Decision, PolicyId, PolicySet};
+use indexmap::IndexMap;
+use troth_machine::{Ruling, Verdict};
+use troth_plan::{Capability, Finding, Map, Project, SourceFile, digest, suggest};
+
+use crate::Circumstances;
+
+const DEFAULT: &str = r#"
+@id("default-allow")
+permit (principal, action in [Action::"read", Action::"write"], resource);
+
+@id("default-approved")
+permit (principal, action in Action::"destructive", resource) when { context.approved };
+"#;
+
+pub struct Policy {
+    /// Or why there is none to ask.
+    policies: Result<PolicySet, String>,
+    roles: IndexMap<String, Vec<String>>,
+    digest: String,
+    reads_arguments: bool,
+}
+
+/// One evaluation.
+struct Response {
+    is_allowed: bool,
+    policies: Vec<String>,
+    error: Option<String>,
+}
+
+impl Policy {
+    /// The project's policy, from `file` or else the default one, and what is wrong with it.
+    pub fn new(project: &Project, file: Option<&SourceFile>) -> (Self, Vec<Finding>) {
+        let text = file.map_or(DEFAULT, |file| &file.text);
+        let parsed = text.parse::<PolicySet>();
+        let findings =
+            file.map(|file| validate::findings(project, file, &parsed)).unwrap_or_default();
+        let policies = match findings.iter().find(|finding| finding.is_error()) {
+            Some(finding) => Err(format!("the policy is invalid: {}", finding.message)),
+            None => parsed.map_err(|error| format!("the policy is invalid: {error}")),
+        };
+        (Self::with(project, policies, text), findings)
+    }
+
+    /// Denies everything, for this reason.
+    pub fn broken(project: &Project, reason: String) -> Self {
+        Self::with(project, Err(reason), "")
+    }
+
+    fn with(project: &Project, policies: Result<PolicySet, String>, text: &str) -> Self {
+        let roles = project.permissions.roles.clone();
+        let digest = digest::sha256(serde_json::json!([text, roles]).to_string());
+        Self { policies, roles, digest, reads_arguments: text != DEFAULT }
+    }
+
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    pub fn roles(&self, name: &str) -> &[String] {
+        self.roles.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn rule(
+        &self,
+        capability: &Capability,
+        args: &Map,
+        circumstances: &Circumstances<'_>,
+    ) -> (Verdict, Ruling) {
+        let held = self.roles(circumstances.principal.name());
+        let ask = |roles: &[String], approved| {
+            self.evaluate(capability, args, circumstances, roles, approved)
+        };
+        let ruling = |response: &Response, approved| Ruling {
+            policies: response.policies.clone(),
+            digest: self.digest.clone(),
+            approved,
+            is_temporary: false,
+        };
+        let plain = ask(held, false);
+        if plain.is_allowed {
+            return (Verdict::Allow, ruling(&plain, false));
+        }
+        if let Some(error) = &plain.error {
+            return (Verdict::Deny(error.clone()), ruling(&plain, false));
+        }
+        let approved = ask(held, true);
+        if approved.is_allowed {
+            let verdict =
+                if circumstances.is_approved { Verdict::Allow } else { Verdict::NeedsApproval };
+            return (verdict, ruling(&approved, circumstances.is_approved));
+        }
+        let would_help =
+            |role: &String| ask(&[held, std::slice::from_ref(role)].concat(), true).is_allowed;
+        let helpful: Vec<_> =
+            self.policies.iter().flat_map(validate::named_roles).filter(would_help).collect();
+        let cause = match (&approved.error, approved.policies.as_slice()) {
+            (Some(error), _) => error.clone(),
+            (None, []) => "no policy permits it".to_owned(),
+            (None, forbidding) => format!("it is forbidden by {}", suggest::list(forbidding)),
+        };
+        let need = match (helpful.as_slice(), approved.policies.is_empty()) {
+            ([], true) => format!(
+                "it would need a `permit` for Action::{:?} that these arguments meet",
+                capability.name
+            ),
+            ([], false) => "it would need other arguments, or a change to that policy".to_owned(),
+            ([role], _) => format!("it would need the role `{role}`"),
+            (roles, _) => format!("it would need one of the roles {}", suggest::list(roles)),
+        };
+        (Verdict::Deny(format!("denied by policy, as {cause}; {need}")), ruling(&approved, false))
+    }
+
+    fn evaluate(
+        &self,
+        capability: &Capability,
+        args: &Map,
+        circumstances: &Circumstances<'_>,
+        roles: &[String],
+        approved: bool,
+    ) -> Response {
+        let failed = |error: String| Response {
+            is_allowed: false,
+            policies: Vec::new(),
+            error: Some(error),
+        };
+        let policies = match &self.policies {
+            Ok(policies) => policies,
+            Err(reason) => return failed(reason.clone()),
+        };
+        let no_arguments = Map::new();
+        let args = if self.reads_arguments { args } else { &no_arguments };
+        let (entities, requests) =
+            match request::build(capability, args, circumstances, roles, approved) {
+                Ok(built) => built,
+                Err(error) => {
+                    return failed(format!("the call cannot be put to the policy: {error}"));
+                }
+            };
+        let mut last = failed("there was nothing to evaluate".to_owned());
+        for request in &requests {
+            let response = Authorizer::new().is_authorized(request, policies, &entities);
+            // Cedar skips a `forbid` that fails, which would allow what it was written to stop.
+            let error = response
+                .diagnostics()
+                .errors()
+                .next()
+                .map(|error| format!("denied because the policy failed: {error}"));
+            let mut names: Vec<_> =
+                response.diagnostics().reason().map(|id| name(policies, id)).collect();
+            names.sort();
+            last = Response {
+                is_allowed: response.decision() == Decision::Allow && error.is_none(),
+                policies: names,
+                error,
+            };
+            if !last.is_allowed {
+                break;
+            }
+        }
+        last
+    }
+}
+
+fn name(policies: &PolicySet, id: &PolicyId) -> String {
+    policies.annotation(id, "id").map_or_else(|| id.to_string(), str::to_owned)
+}

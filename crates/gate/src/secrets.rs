@@ -1,0 +1,158 @@
+//! The values of a project's secrets: filled in where they are named, and masked everywhere else.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use troth_machine::Outcome;
+use troth_plan::{Map, Project, Value, value};
+
+const MASK: &str = "***";
+/// A shorter piece of a secret would mask ordinary text.
+const SHORTEST_PIECE: usize = 8;
+
+#[derive(Default)]
+pub struct Secrets {
+    /// Each secret's environment variable, and its value where that is set.
+    by_name: BTreeMap<String, (String, Option<String>)>,
+    spellings: Option<AhoCorasick>,
+}
+
+impl Secrets {
+    pub fn of(project: &Project, environment: impl Fn(&str) -> Option<String>) -> Self {
+        Self::new(
+            project.secrets.iter().map(|(name, variable)| (name.clone(), variable.clone())),
+            environment,
+        )
+    }
+
+    /// `variables` pairs each secret's name with its environment variable.
+    pub fn new(
+        variables: impl Iterator<Item = (String, String)>,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Self {
+        let resolve = |(name, variable): (String, String)| {
+            let value = environment(&variable).filter(|value| !value.is_empty());
+            (name, (variable, value))
+        };
+        let by_name: BTreeMap<_, _> = variables.map(resolve).collect();
+        let spellings: Vec<_> = by_name
+            .values()
+            .filter_map(|(_, value)| value.as_deref())
+            .flat_map(spellings)
+            .collect();
+        let matcher =
+            || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&spellings).ok();
+        Self { by_name, spellings: (!spellings.is_empty()).then(matcher).flatten() }
+    }
+
+    /// The environment variables that no process may inherit.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.by_name.values().map(|(variable, _)| variable.as_str())
+    }
+
+    pub fn value(&self, name: &str) -> Result<&str, String> {
+        let (variable, value) =
+            self.by_name.get(name).ok_or_else(|| format!("the project has no secret `{name}`"))?;
+        value.as_deref().ok_or_else(|| {
+            format!(
+                "the secret `{name}` needs the environment variable `{variable}`, which is not set"
+            )
+        })
+    }
+
+    /// An evaluated `env` or `headers`, with its references to secrets filled in.
+    pub fn resolve(&self, entries: Option<&Value>) -> Result<Vec<(String, String)>, String> {
+        let piece = |piece: &Value| match piece.get("secret").and_then(Value::as_str) {
+            Some(name) => self.value(name).map(str::to_owned),
+            None => Ok(value::text(piece).into_owned()),
+        };
+        let entry = |(name, text): (&String, &Value)| {
+            let pieces = text.as_array().map_or(std::slice::from_ref(text), Vec::as_slice);
+            Ok((name.clone(), pieces.iter().map(piece).collect::<Result<String, String>>()?))
+        };
+        entries.and_then(Value::as_object).into_iter().flatten().map(entry).collect()
+    }
+
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self.spellings.as_ref().filter(|spellings| spellings.is_match(text)) {
+            Some(spellings) => {
+                spellings.replace_all(text, &vec![MASK; spellings.patterns_len()]).into()
+            }
+            None => text.into(),
+        }
+    }
+
+    pub fn mask_value(&self, value: &mut Value) {
+        match value {
+            _ if self.spellings.is_none() => {}
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_value(item)),
+            Value::Object(map) => self.mask_map(map),
+            Value::String(_) | Value::Number(_) => {
+                if let Cow::Owned(masked) = self.mask(&value::text(value)) {
+                    *value = masked.into();
+                }
+            }
+            Value::Null | Value::Bool(_) => {}
+        }
+    }
+
+    pub fn mask_map(&self, map: &mut Map) {
+        if self.spellings.is_some() {
+            map.values_mut().for_each(|item| self.mask_value(item));
+            *map = std::mem::take(map)
+                .into_iter()
+                .map(|(key, item)| (self.mask(&key).into_owned(), item))
+                .collect();
+        }
+    }
+
+    pub(crate) fn mask_outcome(&self, outcome: &mut Outcome) {
+        match outcome {
+            Outcome::Done(output) => self.mask_value(&mut output.value),
+            Outcome::Failed(failure) => {
+                failure.message = self.mask(&failure.message).into_owned();
+                self.mask_map(&mut failure.details);
+            }
+            Outcome::Stalled(remedy) => *remedy = self.mask(remedy).into_owned(),
+            Outcome::Suspended { .. } => {}
+        }
+    }
+}
+
+/// The ways that programs commonly print a value.
+fn spellings(secret: &str) -> Vec<String> {
+    const IN_URLS: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    let escape = |text: &str| {
+        let quoted = Value::from(text).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    let pieces =
+        secret.lines().map(|line| line.trim().to_owned()).chain([STANDARD_NO_PAD.encode(secret)]);
+    let whole = [
+        secret.to_owned(),
+        escape(secret),
+        escape(&escape(secret)),
+        utf8_percent_encode(secret, IN_URLS).to_string(),
+    ];
+    whole.into_iter().chain(pieces.filter(|piece| piece.len() >= SHORTEST_PIECE)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn masks_the_usual_spellings_in_keys_text_and_numbers() {
+        let names = [("A", "p\"ss word/1"), ("B", "48151623")]
+            .map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let secrets = Secrets::new(names.into_iter(), |variable| Some(variable.to_owned()));
+        let mut value = json!({ "p\"ss word/1": ["p\\\"ss word/1", "?k=p%22ss%20word%2F1", "cCJzcyB3b3JkLzE=", 48151623, 7] });
+        secrets.mask_value(&mut value);
+        assert_eq!(value, json!({ "***": ["***", "?k=***", "***=", "***", 7] }));
+    }
+}

@@ -1,0 +1,164 @@
+//! How a record becomes a row: its bytes, its large parts, and its link to the row before.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use troth_machine::Record;
+use troth_plan::{Value, digest::sha256, value};
+
+pub const FORMAT: u32 = 1;
+const LARGEST_INLINE: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub seq: u64,
+    pub hash: String,
+    /// The exact text that was hashed.
+    pub body: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Blob {
+    pub digest: String,
+    pub bytes: Vec<u8>,
+}
+
+impl Blob {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { digest: sha256(&bytes), bytes }
+    }
+}
+
+/// The end of a chain.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub length: u64,
+    pub hash: String,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    #[error("event {0} is missing")]
+    Missing(u64),
+    #[error("event {0} does not match its hash")]
+    Altered(u64),
+    #[error("event {0} refers to a value that is missing or altered")]
+    Blob(u64),
+    #[error("event {0} was written by a newer Troth")]
+    Newer(u64),
+    #[error("event {0} cannot be read: {1}")]
+    Unreadable(u64, String),
+}
+
+impl Fault {
+    pub fn seq(&self) -> u64 {
+        let (Self::Missing(seq)
+        | Self::Altered(seq)
+        | Self::Blob(seq)
+        | Self::Newer(seq)
+        | Self::Unreadable(seq, _)) = self;
+        *seq
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Body<R> {
+    v: u32,
+    record: R,
+    /// The digest of each part that is stored apart, by JSON Pointer. Its place holds `null`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    blobs: BTreeMap<String, String>,
+}
+
+impl Head {
+    /// A chain starts from its run's id, so that no run can take another's events.
+    pub fn start(run: &str) -> Self {
+        Self { length: 0, hash: sha256(run) }
+    }
+
+    /// Adds a record to the chain.
+    pub fn write(&mut self, record: &Record, blobs: &mut Vec<Blob>) -> Row {
+        let mut body = to_json(&Body { v: FORMAT, record, blobs: BTreeMap::new() });
+        if body.len() > LARGEST_INLINE {
+            let mut apart = Body {
+                v: FORMAT,
+                record: serde_json::to_value(record).unwrap_or_default(),
+                blobs: BTreeMap::new(),
+            };
+            set_apart(&mut apart.record, String::new(), &mut |pointer, part| {
+                let blob = Blob::new(to_json(&part).into_bytes());
+                apart.blobs.insert(pointer, blob.digest.clone());
+                blobs.push(blob);
+            });
+            body = to_json(&apart);
+        }
+        let seq = self.length;
+        *self = self.after(&body);
+        Row { seq, hash: self.hash.clone(), body }
+    }
+
+    /// Verifies that a row is the next in the chain, and reads it.
+    pub fn read(
+        &mut self,
+        row: &Row,
+        mut blob: impl FnMut(&str) -> Option<Vec<u8>>,
+    ) -> Result<Record, Fault> {
+        let seq = self.length;
+        let next = self.after(&row.body);
+        if row.seq != seq {
+            return Err(Fault::Missing(seq));
+        }
+        if row.hash != next.hash {
+            return Err(Fault::Altered(seq));
+        }
+        let unreadable = |error: serde_json::Error| Fault::Unreadable(seq, error.to_string());
+        let body: Body<&serde_json::value::RawValue> =
+            serde_json::from_str(&row.body).map_err(unreadable)?;
+        if body.v > FORMAT {
+            return Err(Fault::Newer(seq));
+        }
+        let record = if body.blobs.is_empty() {
+            serde_json::from_str(body.record.get())
+        } else {
+            let mut whole: Value = serde_json::from_str(body.record.get()).map_err(unreadable)?;
+            for (pointer, digest) in &body.blobs {
+                let bytes = blob(digest)
+                    .filter(|bytes| sha256(bytes) == *digest)
+                    .ok_or(Fault::Blob(seq))?;
+                *whole.pointer_mut(pointer).ok_or(Fault::Blob(seq))? =
+                    serde_json::from_slice(&bytes).map_err(unreadable)?;
+            }
+            serde_json::from_value(whole)
+        };
+        *self = next;
+        record.map_err(unreadable)
+    }
+
+    fn after(&self, body: &str) -> Self {
+        Self { length: self.length + 1, hash: sha256([self.hash.as_str(), body].concat()) }
+    }
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    // These types have string keys and no custom serialiser, so this cannot fail.
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+/// Takes out the smallest parts that are large, so that a value is shared wherever it recurs.
+fn set_apart(part: &mut Value, pointer: String, store: &mut impl FnMut(String, Value)) {
+    let is_large = |value: &Value| value::size(value) > LARGEST_INLINE;
+    match part {
+        Value::Object(fields)
+            if pointer.matches('/').count() < 2 || fields.values().any(is_large) =>
+        {
+            for (key, field) in fields.iter_mut().filter(|(_, field)| is_large(field)) {
+                set_apart(
+                    field,
+                    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")),
+                    store,
+                );
+            }
+        }
+        _ => store(pointer, part.take()),
+    }
+}

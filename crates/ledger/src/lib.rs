@@ -1,0 +1,113 @@
+//! The ledger: each run's events in a hash chain, and the indexes that are written with them.
+
+pub mod chain;
+mod sqlite;
+
+use std::{any::Any, time::Duration};
+
+use jiff::Timestamp;
+use troth_machine::{Question, Status};
+
+pub use self::{
+    chain::{Blob, Head, Row},
+    sqlite::Sqlite,
+};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The append named a sequence number that is no longer the next one.
+    #[error("another process wrote to the run first")]
+    Conflict,
+    #[error("the ledger at `{place}` failed: {cause}")]
+    Storage { place: String, cause: String },
+    #[error("the ledger at `{0}` was written by a newer Troth; upgrade to open it")]
+    Newer(String),
+    #[error("the record of run `{run}` is damaged: {fault}")]
+    Damaged { run: String, fault: chain::Fault },
+}
+
+/// One database. Every method is one transaction.
+pub trait Store: Send + Sync {
+    fn append(&self, append: Append) -> Result<()>;
+    /// A run's events from `first` on.
+    fn rows(&self, run: &str, first: u64) -> Result<Vec<Row>>;
+    fn blob(&self, digest: &str) -> Result<Option<Vec<u8>>>;
+    fn run(&self, id: &str) -> Result<Option<RunEntry>>;
+    /// Newest first.
+    fn runs(&self, filter: &RunFilter) -> Result<Vec<RunEntry>>;
+    /// Open questions, oldest first.
+    fn questions(&self) -> Result<Vec<OpenQuestion>>;
+
+    /// `None` while another holder has it. The lock lasts as long as the value, or its process.
+    fn try_lock(&self, name: &str) -> Result<Option<Lock>>;
+    fn is_locked(&self, name: &str) -> Result<bool>;
+
+    /// Counts one use of `key`, unless it has had `most` within the last `window`.
+    fn spend(&self, key: &str, most: u64, window: Duration, now: Timestamp) -> Result<bool>;
+
+    /// Stores a document if its stored version is still `document.version`, which is 0 for none.
+    fn put_document(&self, kind: &str, document: &Document) -> Result<()>;
+    fn document(&self, kind: &str, key: &str) -> Result<Option<Document>>;
+    /// Oldest first.
+    fn documents(&self, kind: &str, group: Option<&str>) -> Result<Vec<Document>>;
+}
+
+pub type Lock = Box<dyn Any + Send + Sync>;
+
+/// Events for one run, and its indexes as they stand after them.
+#[derive(Debug)]
+pub struct Append {
+    pub entry: RunEntry,
+    pub rows: Vec<Row>,
+    pub blobs: Vec<Blob>,
+    /// `None` where they have not changed.
+    pub questions: Option<Vec<Question>>,
+}
+
+/// A run's row in the index.
+#[derive(Clone, Debug)]
+pub struct RunEntry {
+    pub id: String,
+    pub workflow: String,
+    pub file: String,
+    pub digest: String,
+    /// Lists leave out child runs and other runs that serve something else.
+    pub is_listed: bool,
+    pub status: Status,
+    pub started_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub wake_at: Option<Timestamp>,
+    pub cost_usd: f64,
+    pub worked: Duration,
+    pub head: Head,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RunFilter {
+    pub status: Option<Status>,
+    pub workflow: Option<String>,
+    pub file: Option<String>,
+    /// Only runs that have something due by this time.
+    pub due_by: Option<Timestamp>,
+    pub includes_unlisted: bool,
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OpenQuestion {
+    pub run: String,
+    pub workflow: String,
+    pub question: Question,
+}
+
+/// State that outlives runs, such as a decision or a schedule's last slot.
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub key: String,
+    /// What documents are listed by.
+    pub group: String,
+    pub version: u64,
+    pub body: String,
+}

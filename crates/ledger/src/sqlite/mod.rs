@@ -1,0 +1,210 @@
+//! The embedded store: one SQLite file in WAL mode, with `synchronous=FULL`.
+
+mod append;
+mod locks;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rusqlite::{
+    Connection, OptionalExtension, Params, ToSql, TransactionBehavior, params, types::Type,
+};
+
+use crate::{
+    Append, Document, Error, Head, Lock, OpenQuestion, Result, Row, RunEntry, RunFilter, Store,
+};
+
+pub struct Sqlite {
+    path: PathBuf,
+    locks: locks::Locks,
+    connection: Mutex<Connection>,
+    queue: Mutex<Vec<append::Queued>>,
+}
+
+const RUN_COLUMNS: &str = "id, workflow, file, digest, is_listed, status, started_at, updated_at, wake_at, cost_usd, worked_ms, length, hash";
+
+impl Sqlite {
+    pub const FILE: &str = "ledger.db";
+
+    /// Opens the ledger in `folder`, creating it if there is none.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let path = folder.join(Self::FILE);
+        let locks = locks::Locks::new(folder).map_err(|cause| failure(&path, cause))?;
+        // Simultaneous first opens fail despite a busy timeout.
+        let _opening = locks.wait_for("open").map_err(|cause| failure(&path, cause))?;
+        let connection = Mutex::new(schema::open(&path)?);
+        Ok(Self { path, locks, connection, queue: Mutex::default() })
+    }
+
+    fn select<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: fn(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        self.with(|connection| connection.prepare_cached(sql)?.query_map(params, read)?.collect())
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        work(&mut self.connection.lock()).map_err(|cause| failure(&self.path, cause))
+    }
+}
+
+fn failure(path: &Path, cause: impl ToString) -> Error {
+    Error::Storage { place: path.display().to_string(), cause: cause.to_string() }
+}
+
+impl Store for Sqlite {
+    fn append(&self, append: Append) -> Result<()> {
+        self.commit_together(append)
+    }
+
+    fn rows(&self, run: &str, first: u64) -> Result<Vec<Row>> {
+        let sql = "SELECT seq, hash, body FROM events WHERE run = ?1 AND seq >= ?2 ORDER BY seq";
+        self.select(sql, params![run, first], |row| {
+            // Damage is for the chain to report, so any stored type is read as text.
+            let text = |column| {
+                Ok::<_, rusqlite::Error>(
+                    String::from_utf8_lossy(row.get_ref(column)?.as_bytes().unwrap_or_default())
+                        .into_owned(),
+                )
+            };
+            Ok(Row { seq: row.get(0)?, hash: text(1)?, body: text(2)? })
+        })
+    }
+
+    fn blob(&self, digest: &str) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT CAST(bytes AS BLOB) FROM blobs WHERE digest = ?1";
+        self.with(|connection| {
+            connection.prepare_cached(sql)?.query_row([digest], |row| row.get(0)).optional()
+        })
+    }
+
+    fn run(&self, id: &str) -> Result<Option<RunEntry>> {
+        Ok(self
+            .select(&format!("SELECT {RUN_COLUMNS} FROM runs WHERE id = ?1"), [id], run_entry)?
+            .pop())
+    }
+
+    fn runs(&self, filter: &RunFilter) -> Result<Vec<RunEntry>> {
+        let (status, due_by) =
+            (filter.status.map(<&str>::from), filter.due_by.map(Timestamp::as_millisecond));
+        let tests: [(&str, Option<&dyn ToSql>); 5] = [
+            ("status = ?", status.as_ref().map(|each| each as _)),
+            ("workflow = ?", filter.workflow.as_ref().map(|each| each as _)),
+            ("file = ?", filter.file.as_ref().map(|each| each as _)),
+            ("wake_at <= ?", due_by.as_ref().map(|each| each as _)),
+            ("is_listed = ?", (!filter.includes_unlisted).then_some(&true)),
+        ];
+        let (clauses, values): (Vec<_>, Vec<_>) =
+            tests.into_iter().filter_map(|(clause, value)| Some((clause, value?))).unzip();
+        let clauses: String = clauses.iter().map(|clause| format!(" AND {clause}")).collect();
+        // With `+`, SQLite finds the few runs that are due by their index, and sorts them after.
+        let order = if due_by.is_some() { "+key" } else { "key" };
+        let limit = filter.limit.map_or(-1, i64::from);
+        self.select(&format!("SELECT {RUN_COLUMNS} FROM runs WHERE true{clauses} ORDER BY {order} DESC LIMIT {limit}"), values.as_slice(), run_entry)
+    }
+
+    fn questions(&self) -> Result<Vec<OpenQuestion>> {
+        let sql = "SELECT run, workflow, body FROM questions ORDER BY rowid";
+        self.select(sql, [], |row| {
+            let question = serde_json::from_str(&row.get::<_, String>(2)?)
+                .map_err(|error| unreadable(2, error))?;
+            Ok(OpenQuestion { run: row.get(0)?, workflow: row.get(1)?, question })
+        })
+    }
+
+    fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
+        let lock = self.locks.try_take(name).map_err(|cause| failure(&self.path, cause))?;
+        Ok(lock.map(|lock| Box::new(lock) as Lock))
+    }
+
+    fn is_locked(&self, name: &str) -> Result<bool> {
+        self.locks.is_held(name).map_err(|cause| failure(&self.path, cause))
+    }
+
+    fn spend(&self, key: &str, most: u64, window: Duration, now: Timestamp) -> Result<bool> {
+        let now = now.as_millisecond();
+        self.with(|connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            transaction.execute("DELETE FROM uses WHERE key = ?1 AND at <= ?2", params![key, now - window.as_millis() as i64])?;
+            let sql = "INSERT INTO uses SELECT ?1, ?2 WHERE (SELECT count(*) FROM uses WHERE key = ?1) < ?3";
+            let is_counted = transaction.execute(sql, params![key, now, most])? == 1;
+            transaction.commit().map(|()| is_counted)
+        })
+    }
+
+    fn put_document(
+        &self,
+        kind: &str,
+        Document { key, group, version, body }: &Document,
+    ) -> Result<()> {
+        let sql = match version {
+            0 => {
+                "INSERT OR IGNORE INTO documents (kind, key, grouping, version, body) VALUES (?1, ?2, ?3, ?4 + 1, ?5)"
+            }
+            _ => {
+                "UPDATE documents SET grouping = ?3, version = ?4 + 1, body = ?5 WHERE kind = ?1 AND key = ?2 AND version = ?4"
+            }
+        };
+        match self
+            .with(|connection| connection.execute(sql, params![kind, key, group, version, body]))?
+        {
+            0 => Err(Error::Conflict),
+            _ => Ok(()),
+        }
+    }
+
+    fn document(&self, kind: &str, key: &str) -> Result<Option<Document>> {
+        let sql = "SELECT key, grouping, version, body FROM documents WHERE kind = ?1 AND key = ?2";
+        Ok(self.select(sql, [kind, key], document)?.pop())
+    }
+
+    fn documents(&self, kind: &str, group: Option<&str>) -> Result<Vec<Document>> {
+        let select = "SELECT key, grouping, version, body FROM documents WHERE kind = ?1";
+        match group {
+            Some(group) => self.select(
+                &format!("{select} AND grouping = ?2 ORDER BY rowid"),
+                [kind, group],
+                document,
+            ),
+            None => self.select(&format!("{select} ORDER BY rowid"), [kind], document),
+        }
+    }
+}
+
+fn document(row: &rusqlite::Row<'_>) -> rusqlite::Result<Document> {
+    Ok(Document { key: row.get(0)?, group: row.get(1)?, version: row.get(2)?, body: row.get(3)? })
+}
+
+fn run_entry(row: &rusqlite::Row<'_>) -> rusqlite::Result<RunEntry> {
+    let time = |millis| Timestamp::from_millisecond(millis).unwrap_or_default();
+    Ok(RunEntry {
+        id: row.get(0)?,
+        workflow: row.get(1)?,
+        file: row.get(2)?,
+        digest: row.get(3)?,
+        is_listed: row.get(4)?,
+        status: row.get::<_, String>(5)?.parse().map_err(|error| unreadable(5, error))?,
+        started_at: time(row.get(6)?),
+        updated_at: time(row.get(7)?),
+        wake_at: row.get::<_, Option<i64>>(8)?.map(time),
+        cost_usd: row.get(9)?,
+        worked: Duration::from_millis(row.get(10)?),
+        head: Head { length: row.get(11)?, hash: row.get(12)? },
+    })
+}
+
+fn unreadable(
+    column: usize,
+    error: impl std::error::Error + Send + Sync + 'static,
+) -> rusqlite::Error {
+    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, Box::new(error))
+}

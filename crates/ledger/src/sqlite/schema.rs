@@ -1,0 +1,83 @@
+//! The tables, and bringing a file up to them.
+
+use std::{path::Path, time::Duration};
+
+use rusqlite::Connection;
+
+use super::failure;
+use crate::{Error, Result};
+
+/// A file's `user_version` counts those that it has had. A released one is never edited.
+const MIGRATIONS: [&str; 1] = ["
+    CREATE TABLE events (
+        run TEXT NOT NULL,
+        seq INTEGER NOT NULL,
+        hash TEXT NOT NULL,
+        body TEXT NOT NULL,
+        UNIQUE (run, seq)
+    );
+    CREATE TABLE blobs (digest TEXT PRIMARY KEY, bytes BLOB NOT NULL);
+
+    CREATE TABLE runs (
+        key INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        workflow TEXT NOT NULL,
+        file TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        is_listed INTEGER NOT NULL,
+        status TEXT NOT NULL,
+        started_at INTEGER NOT NULL,
+        updated_at INTEGER NOT NULL,
+        wake_at INTEGER,
+        cost_usd REAL NOT NULL,
+        worked_ms INTEGER NOT NULL,
+        length INTEGER NOT NULL,
+        hash TEXT NOT NULL
+    );
+    CREATE INDEX runs_by_status ON runs (status);
+    CREATE INDEX runs_by_workflow ON runs (workflow);
+    CREATE INDEX runs_due ON runs (wake_at) WHERE wake_at IS NOT NULL;
+
+    CREATE TABLE questions (
+        id TEXT PRIMARY KEY,
+        run TEXT NOT NULL,
+        workflow TEXT NOT NULL,
+        body TEXT NOT NULL
+    );
+    CREATE INDEX questions_by_run ON questions (run);
+
+    CREATE TABLE uses (key TEXT NOT NULL, at INTEGER NOT NULL);
+    CREATE INDEX uses_by_key ON uses (key, at);
+
+    CREATE TABLE documents (
+        kind TEXT NOT NULL,
+        key TEXT NOT NULL,
+        grouping TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (kind, key)
+    );
+    CREATE INDEX documents_by_group ON documents (kind, grouping);
+"];
+
+pub(super) fn open(path: &Path) -> Result<Connection> {
+    let open = || {
+        let mut connection = Connection::open(path)?;
+        connection.busy_timeout(Duration::from_secs(60))?;
+        connection.set_prepared_statement_cache_capacity(32);
+        let version: usize =
+            connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        let Some(missing) = MIGRATIONS.get(version..) else { return Ok(None) };
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+        if !missing.is_empty() {
+            let transaction = connection.transaction()?;
+            missing.iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+            transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
+            transaction.commit()?;
+        }
+        Ok(Some(connection))
+    };
+    open()
+        .map_err(|cause: rusqlite::Error| failure(path, cause))?
+        .ok_or_else(|| Error::Newer(path.display().to_string()))
+}

@@ -1,0 +1,194 @@
+//! Calls through the gate, and how they end. Like events, these are a stored format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use troth_plan::{Class, Map, Value};
+
+use crate::{Principal, is_default};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub capability: String,
+    pub class: Class,
+    pub args: Map,
+    /// The agent that made the call. Without one, the call is the step's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: Option<String>,
+    /// The id that the agent's transcript gives the call.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub harness_id: Option<String>,
+    /// The id of the token that was shown for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub token: Option<String>,
+    pub ruling: Ruling,
+    /// It may be made again when its outcome is unknown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repeatable: bool,
+    /// It takes up a suspended call, and is not counted again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub continues: bool,
+    /// The run that carries out a wrapped workflow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub child: Option<String>,
+}
+
+impl Call {
+    /// A call that has not been put to the gate yet.
+    pub fn new(capability: String, args: Map) -> Self {
+        Self {
+            capability,
+            class: Class::Destructive,
+            args,
+            agent: None,
+            harness_id: None,
+            token: None,
+            ruling: Ruling::default(),
+            repeatable: false,
+            continues: false,
+            child: None,
+        }
+    }
+
+    pub fn principal(&self, starter: &Principal) -> Principal {
+        self.agent.clone().map_or_else(|| starter.clone(), Principal::Agent)
+    }
+}
+
+/// What policy said, and which policy it was.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ruling {
+    pub policies: Vec<String>,
+    /// Of the policy and the roles at that moment.
+    pub digest: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approved: bool,
+    /// Only a rate limit stood in the way, so trying again is what the caller was told to do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_temporary: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Allow,
+    NeedsApproval,
+    Deny(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trace {
+    /// The event that began the call.
+    pub call: u64,
+    pub driver: String,
+    pub millis: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub summary: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    /// Why each earlier driver gave way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fell_through: Vec<String>,
+    /// The whole result, where a handle gives access to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub value: Option<Value>,
+    /// What a child run used.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inner: Used,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Used {
+    pub cost_usd: f64,
+    pub calls: BTreeMap<String, u64>,
+}
+
+/// How an effect ended.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Done(Output),
+    Failed(Failure),
+    /// It waits for a person, perhaps through a child run.
+    Suspended {
+        child: Option<String>,
+    },
+    /// It cannot go on until a person mends the set-up, as this message says.
+    Stalled(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Output {
+    pub value: Value,
+    /// Fields that the value lacks, and why.
+    pub withheld: Vec<(&'static str, String)>,
+}
+
+impl From<Value> for Outcome {
+    fn from(value: Value) -> Self {
+        Self::Done(Output { value, withheld: Vec::new() })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+    /// The effect may have happened.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_doubt: bool,
+    /// A command's `stdout`, `stderr` and `exit_code`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub details: Map,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..Self::default() }
+    }
+
+    pub fn in_doubt(message: impl Into<String>) -> Self {
+        Self { in_doubt: true, ..Self::new(message) }
+    }
+}
+
+impl From<Failure> for Outcome {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+/// One stretch of an agent's work: one process of its harness.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AgentReport {
+    pub harness: String,
+    pub confined: bool,
+    /// The context that the stretch belongs to, and the harness's id for it.
+    pub conversation: String,
+    pub session: Option<String>,
+    /// This stretch alone.
+    pub usage: Usage,
+    pub transcripts: Vec<StoredFile>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// `None` where the harness does not say.
+    pub cost_usd: Option<f64>,
+    pub turns: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.cost_usd = self.cost_usd.into_iter().chain(more.cost_usd).reduce(|a, b| a + b);
+        self.turns += more.turns;
+        self.input_tokens += more.input_tokens;
+        self.output_tokens += more.output_tokens;
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredFile {
+    /// Below `$TROTH_HOME`.
+    pub path: String,
+    pub sha256: String,
+}

@@ -1,0 +1,137 @@
+//! The beginning and the end of a call.
+
+use troth_plan::{Map, Value, builtin, value};
+
+use super::Refusal;
+use crate::{
+    Call, Event, Failure, Offer, Outcome, Output, Question, QuestionKind, Trace, Verdict,
+    next::step::At, option, run::Phase, scope::StrandScope,
+};
+
+pub(super) fn by_step(at: &At<'_>, call: Box<Call>, verdict: Verdict) -> Vec<Event> {
+    let site = at.site.clone();
+    match verdict {
+        Verdict::Allow => vec![Event::CallStarted { site, call }],
+        Verdict::NeedsApproval => vec![approval(at, call)],
+        Verdict::Deny(reason) => {
+            let failed = at.fail(Failure::new(reason.clone()));
+            vec![Event::CallDenied { site, call, reason }, failed]
+        }
+    }
+}
+
+pub(super) fn by_agent(
+    at: &At<'_>,
+    call: Box<Call>,
+    verdict: Verdict,
+) -> Result<Vec<Event>, Refusal> {
+    if at.run.phase == Phase::Aborting {
+        return Err(Refusal::StepOver(at.site.label()));
+    }
+    let site = at.site.clone();
+    let is_about_call = |question: &Question| {
+        question.site == site
+            && question.call.as_ref().is_some_and(|asked| asked.is_same_request(&call))
+    };
+    let is_asked = at.run.questions.iter().any(is_about_call);
+    let denial = at
+        .strand
+        .history
+        .answers
+        .iter()
+        .rfind(|(question, _)| is_about_call(question))
+        .filter(|(_, answer)| answer.option == option::DENY);
+    Ok(match (verdict, denial) {
+        (Verdict::Deny(reason), _) => vec![Event::CallDenied { site, call, reason }],
+        (Verdict::NeedsApproval, Some((_, answer))) => {
+            vec![Event::CallDenied {
+                site,
+                call,
+                reason: format!("{} has already denied this call", answer.by),
+            }]
+        }
+        // Asking twice adds no question, and still leaves a row for the audit to find.
+        (_, _) if is_asked => vec![Event::CallDenied {
+            site,
+            call,
+            reason: "a person has been asked, and has not answered yet".to_owned(),
+        }],
+        (Verdict::NeedsApproval, None) => vec![approval(at, call)],
+        (Verdict::Allow, _) if call.capability == builtin::ASK => vec![own_question(at, call)],
+        (Verdict::Allow, _) => vec![Event::CallStarted { site, call }],
+    })
+}
+
+fn approval(at: &At<'_>, call: Box<Call>) -> Event {
+    let who = call
+        .agent
+        .as_ref()
+        .map_or_else(|| format!("step `{}`", at.site.label()), |agent| format!("agent `{agent}`"));
+    let args = Value::Object(call.args.clone()).to_string();
+    let text = format!("May {who} call `{}` with {}?", call.capability, value::clip(&args, 2000));
+    let options = vec![
+        Offer::new(option::APPROVE, "Approve this one call"),
+        Offer::new(option::DENY, "Deny it"),
+    ];
+    Event::QuestionAsked(Box::new(Question {
+        call: Some(call),
+        ..at.question(QuestionKind::Approval, text, options)
+    }))
+}
+
+fn own_question(at: &At<'_>, call: Box<Call>) -> Event {
+    let text = call.args.get("question").map(value::text).unwrap_or_default().into_owned();
+    let listed = call.args.get("options").and_then(Value::as_array).into_iter().flatten();
+    let mut options: Vec<_> =
+        listed.map(|each| Offer::new(value::text(each), value::text(each))).collect();
+    if options.is_empty() {
+        options.push(Offer { needs_note: true, ..Offer::new("reply", "Reply in the note") });
+    }
+    Event::QuestionAsked(Box::new(Question {
+        call: Some(call),
+        ..at.question(QuestionKind::Ask, text, options)
+    }))
+}
+
+pub(super) fn settle(at: &At<'_>, outcome: Outcome, mut trace: Trace) -> Event {
+    let failure = match outcome {
+        Outcome::Done(output) => match finish(at, &output) {
+            Ok(Event::StepFinished { site, writes, .. }) => {
+                return Event::StepFinished { site, writes, trace: Some(Box::new(trace)) };
+            }
+            Ok(other) => return other,
+            // The effect has happened, so it is retried only where that is safe.
+            Err(message) => {
+                Failure { details: command_details(&output.value), ..Failure::in_doubt(message) }
+            }
+        },
+        Outcome::Failed(failure) => failure,
+        Outcome::Suspended { child } => {
+            return Event::StepSuspended { site: at.site.clone(), child };
+        }
+        Outcome::Stalled(remedy) if at.run.phase == Phase::Working => {
+            return at.ask_in_doubt(Some(&remedy));
+        }
+        Outcome::Stalled(remedy) => Failure::new(remedy),
+    };
+    trace.error.get_or_insert_with(|| failure.message.clone());
+    match at.step.effect() {
+        Some(effect) => at.fail_attempt(effect, failure, trace),
+        None => at.fail(failure),
+    }
+}
+
+fn finish(at: &At<'_>, Output { value, withheld }: &Output) -> Result<Event, String> {
+    let returned = match at.step.effect().and_then(|effect| effect.agent()) {
+        Some(_) => at.run.check_returns(&at.site, value::into_map(value.clone()))?,
+        None => Map::new(),
+    };
+    at.finish(StrandScope { local: Some(("result", value)), withheld, ..at.scope }, returned)
+}
+
+fn command_details(result: &Value) -> Map {
+    ["stdout", "stderr", "exit_code"]
+        .into_iter()
+        .filter_map(|key| Some((key.to_owned(), result.get(key)?.clone())))
+        .collect()
+}

@@ -1,0 +1,138 @@
+//! Commands from outside: each becomes events, or is refused and changes nothing.
+
+mod answer;
+mod call;
+
+use jiff::Timestamp;
+use troth_check::Checked;
+use troth_plan::{Map, bind_arguments};
+
+use crate::{
+    AgentReport, Answer, Call, Cause, Event, Outcome, Run, Site, Status, Trace, Verdict,
+    next::step::At, run::Phase, strand::State,
+};
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    /// The gate has ruled on a call, the step's own or its agent's.
+    Call {
+        site: Site,
+        call: Box<Call>,
+        verdict: Verdict,
+    },
+    /// The step's own call has ended.
+    Settle {
+        site: Site,
+        outcome: Outcome,
+        trace: Trace,
+    },
+    /// An agent's call has ended.
+    FinishCall {
+        site: Site,
+        trace: Trace,
+    },
+    Report {
+        site: Site,
+        report: AgentReport,
+    },
+    Submit {
+        site: Site,
+        values: Map,
+        harness_id: Option<String>,
+    },
+    /// `roles` are those of the person who answers.
+    Answer {
+        answer: Answer,
+        roles: Vec<String>,
+    },
+    Wake {
+        site: Site,
+    },
+    Resume,
+    Cancel {
+        reason: String,
+    },
+    /// Ends a run that must not begin.
+    Block {
+        reason: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the run has already ended: it is {0}")]
+    Finished(Status),
+    #[error("question `{0}` is not open; it has been answered, or its run has moved on")]
+    NotOpen(String),
+    #[error("step `{0}` is no longer in progress")]
+    StepOver(String),
+    #[error("{0}")]
+    NotAllowed(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// The variables that a run starts with: its inputs, and every default.
+pub fn start(checked: &Checked, inputs: Map) -> Result<Map, Refusal> {
+    let plan = &checked.definition().plan;
+    let mut variables = bind_arguments(&plan.inputs, inputs, "input").map_err(Refusal::Invalid)?;
+    for (name, declaration) in plan.variables() {
+        if let Some(default) = &declaration.default {
+            variables.entry(name).or_insert_with(|| default.clone());
+        }
+    }
+    Ok(variables)
+}
+
+pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Vec<Event>, Refusal> {
+    if run.phase == Phase::Finished {
+        return Err(match command {
+            Command::Answer { answer, .. } => Refusal::NotOpen(answer.question.clone()),
+            _ => Refusal::Finished(run.status()),
+        });
+    }
+    let at = |site: &Site, is_due: fn(&State) -> bool| {
+        let strand =
+            run.strand_at(site).map(|(_, strand)| strand).filter(|strand| is_due(&strand.state));
+        strand
+            .and_then(|strand| At::new(run, strand, now))
+            .ok_or_else(|| Refusal::StepOver(site.label()))
+    };
+    let calling = |site| at(site, |state| matches!(state, State::Calling));
+    Ok(vec![match command.clone() {
+        Command::Call { site, call, verdict } if call.agent.is_some() => {
+            return call::by_agent(&calling(&site)?, call, verdict);
+        }
+        Command::Call { site, call, verdict } => {
+            let at = at(&site, |state| {
+                matches!(state, State::Ready | State::Backoff(_) | State::Interrupted)
+            })?;
+            return Ok(call::by_step(&at, call, verdict));
+        }
+        Command::Settle { site, outcome, trace } => call::settle(&calling(&site)?, outcome, trace),
+        Command::FinishCall { site, trace } => {
+            Event::CallFinished { site: calling(&site)?.site, trace: Box::new(trace) }
+        }
+        Command::Report { site, report } => {
+            Event::AgentReported { site: calling(&site)?.site, report: Box::new(report) }
+        }
+        Command::Submit { site, values, harness_id } => {
+            let refusal = run.check_returns(&site, values.clone()).err();
+            Event::ReturnsSubmitted { site: calling(&site)?.site, values, harness_id, refusal }
+        }
+        Command::Answer { answer, roles } => {
+            Event::QuestionAnswered(Box::new(answer::check(run, answer, &roles, now)?))
+        }
+        Command::Wake { site } => Event::StepWoken {
+            site: at(&site, |state| matches!(state, State::Waiting(Some(_))))?.site,
+        },
+        Command::Resume => Event::RunResumed,
+        Command::Cancel { .. } if run.phase == Phase::Aborting => return Ok(Vec::new()),
+        Command::Cancel { reason } => {
+            Event::RunEnding { cause: Cause::Cancel, error: Some(reason) }
+        }
+        Command::Block { reason } => {
+            Event::RunFinished { status: Status::Blocked, outputs: Map::new(), error: Some(reason) }
+        }
+    }])
+}

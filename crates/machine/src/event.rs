@@ -1,0 +1,345 @@
+//! What a ledger holds. These types are a stored format: add to them, and never change one.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use troth_plan::{Map, Value};
+
+use crate::{AgentReport, Answer, Call, Failure, Question, Site, Trace, is_default};
+
+/// An event, with the provenance that the engine gave it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub at: Timestamp,
+    pub source: Source,
+    pub principal: Principal,
+    pub event: Event,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Engine,
+    Person,
+    Agent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Principal {
+    User(String),
+    Agent(String),
+}
+
+impl Principal {
+    pub fn name(&self) -> &str {
+        let (Self::User(name) | Self::Agent(name)) = self;
+        name
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::User(_) => "User",
+            Self::Agent(_) => "Agent",
+        }
+    }
+}
+
+/// As a policy names it.
+impl std::fmt::Display for Principal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}::{:?}", self.kind(), self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    RunStarted(Box<Start>),
+    /// A process took the run up. Any effect that was in flight has an unknown outcome.
+    RunResumed,
+    ActivityEntered {
+        activity: String,
+        visit: u32,
+        via: Via,
+    },
+    StepSkipped {
+        site: Site,
+    },
+    /// A loop or a `parallel` began.
+    StepOpened {
+        site: Site,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        elements: Vec<Value>,
+    },
+    /// One iteration or branch of the step at `site` began.
+    BodyStarted {
+        site: Site,
+        index: u64,
+    },
+    BodyFinished {
+        site: Site,
+        index: u64,
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        collected: Map,
+    },
+    /// The intent of an effect, with the ruling that allows it.
+    CallStarted {
+        site: Site,
+        call: Box<Call>,
+    },
+    CallDenied {
+        site: Site,
+        call: Box<Call>,
+        reason: String,
+    },
+    /// The end of a call that an agent made. A step's own call ends with the step.
+    CallFinished {
+        site: Site,
+        trace: Box<Trace>,
+    },
+    AgentReported {
+        site: Site,
+        report: Box<AgentReport>,
+    },
+    ReturnsSubmitted {
+        site: Site,
+        values: Map,
+        #[serde(default, skip_serializing_if = "is_default")]
+        harness_id: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        refusal: Option<String>,
+    },
+    /// The effect let go of its process until its questions, or its child run's, are answered.
+    StepSuspended {
+        site: Site,
+        #[serde(default, skip_serializing_if = "is_default")]
+        child: Option<String>,
+    },
+    /// The child run that the step waited for has stopped waiting.
+    StepWoken {
+        site: Site,
+    },
+    StepFinished {
+        site: Site,
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        writes: Map,
+        #[serde(default, skip_serializing_if = "is_default")]
+        trace: Option<Box<Trace>>,
+    },
+    StepFailed {
+        site: Site,
+        failure: Box<Failure>,
+        then: Recovery,
+        #[serde(default, skip_serializing_if = "is_default")]
+        trace: Option<Box<Trace>>,
+    },
+    QuestionAsked(Box<Question>),
+    QuestionAnswered(Box<Answer>),
+    /// No more steps start. Those in flight settle, and then `finally` runs.
+    RunEnding {
+        cause: Cause,
+        #[serde(default, skip_serializing_if = "is_default")]
+        error: Option<String>,
+    },
+    RunFinished {
+        status: Status,
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        outputs: Map,
+        #[serde(default, skip_serializing_if = "is_default")]
+        error: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub workflow: String,
+    /// Of the pinned definition.
+    pub digest: String,
+    /// Whose permissions the steps have.
+    pub principal: Principal,
+    pub caller: Caller,
+    pub places: Places,
+    /// The inputs and the defaults.
+    pub variables: Map,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allowance: Allowance,
+    /// What became of the answered decisions just before this run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub decisions: Vec<DecisionNote>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Caller {
+    #[default]
+    Person,
+    /// An agent in an editor, which takes the agent steps itself.
+    Attached,
+    /// `troth call`, with the id of the token that was shown, if one was.
+    Direct {
+        token: Option<String>,
+    },
+    Schedule {
+        slot: Timestamp,
+    },
+    Parent {
+        run: String,
+        /// The event that began the call.
+        call: u64,
+    },
+    /// A decision's fixer, or its checks.
+    Decision {
+        id: String,
+    },
+}
+
+/// Where a run works, as absolute paths.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Places {
+    /// The folder that the pinned paths start from, and where policy and roles are read.
+    pub root: String,
+    pub file: String,
+    pub workdir: String,
+    /// `run.dir`
+    pub dir: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: Option<Worktree>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Worktree {
+    pub repository: String,
+    pub path: String,
+    pub commit: String,
+}
+
+/// What is left of the limits of the runs above a child run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub cost_usd: Option<f64>,
+    pub calls: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DecisionNote {
+    pub id: String,
+    pub state: String,
+    pub outcome: String,
+}
+
+/// The edge that led to an activity.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    Start,
+    Route(usize),
+    /// The `on_error.to` of this step.
+    Error(String),
+    Finally,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recovery {
+    Retry {
+        at: Timestamp,
+    },
+    /// By `on_error`.
+    Handled {
+        writes: Map,
+        #[serde(default, skip_serializing_if = "is_default")]
+        to: Option<String>,
+    },
+    Fatal,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The activity has no `next`.
+    LastActivity,
+    /// This route leads to `end` or `fail`.
+    Route(usize),
+    /// So does the `on_error.to` of this step.
+    Error(String),
+    /// No route could be chosen.
+    Routing,
+    Limit,
+    Cancel,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Status {
+    Running,
+    Waiting,
+    Completed,
+    Failed,
+    Cancelled,
+    Blocked,
+}
+
+impl Status {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Running | Self::Waiting)
+    }
+}
+
+impl Event {
+    pub fn site(&self) -> Option<&Site> {
+        match self {
+            Self::StepSkipped { site }
+            | Self::StepOpened { site, .. }
+            | Self::BodyStarted { site, .. }
+            | Self::BodyFinished { site, .. }
+            | Self::CallStarted { site, .. }
+            | Self::CallDenied { site, .. }
+            | Self::CallFinished { site, .. }
+            | Self::AgentReported { site, .. }
+            | Self::ReturnsSubmitted { site, .. }
+            | Self::StepSuspended { site, .. }
+            | Self::StepWoken { site }
+            | Self::StepFinished { site, .. }
+            | Self::StepFailed { site, .. } => Some(site),
+            Self::QuestionAsked(question) => Some(&question.site),
+            Self::RunStarted(_)
+            | Self::RunResumed
+            | Self::ActivityEntered { .. }
+            | Self::QuestionAnswered(_)
+            | Self::RunEnding { .. }
+            | Self::RunFinished { .. } => None,
+        }
+    }
+
+    /// The variables that the event gives new values.
+    pub fn writes(&self) -> Option<&Map> {
+        match self {
+            Self::StepFinished { writes, .. }
+            | Self::StepFailed { then: Recovery::Handled { writes, .. }, .. } => Some(writes),
+            _ => None,
+        }
+    }
+
+    pub fn trace(&self) -> Option<&Trace> {
+        match self {
+            Self::CallFinished { trace, .. } => Some(trace),
+            Self::StepFinished { trace, .. } | Self::StepFailed { trace, .. } => trace.as_deref(),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! Folds an event into a run. It evaluates nothing, so a stored run always folds the same way.
+
+use troth_plan::{Map, StepKind};
+
+use crate::{
+    Answer, Call, Cause, Event, QuestionKind, Record, Recovery, Run, Site, Status, Used, Via,
+    option,
+    run::Phase,
+    strand::{Bodies, State, Strand, StrandId},
+};
+
+pub fn evolve(run: &mut Run, record: &Record) {
+    // Only the process that drives a run can tell that it was at work until now.
+    let is_own = !matches!(record.event, Event::RunResumed | Event::QuestionAnswered(_));
+    if is_own && run.status() == Status::Running {
+        run.worked += run.since_update(record.at);
+    }
+    if is_own || run.status() != Status::Running || record.event == Event::RunResumed {
+        run.updated_at = record.at;
+    }
+    run.idle_moves += 1;
+    match &record.event {
+        Event::RunStarted(_) => {}
+        Event::RunResumed => {
+            let in_flight =
+                run.strands.values_mut().filter(|strand| matches!(strand.state, State::Calling));
+            in_flight.for_each(|strand| strand.state = State::Interrupted);
+        }
+        Event::ActivityEntered { activity, visit, via } => enter(run, activity, *visit, via),
+        Event::QuestionAnswered(answer) => _ = answered(run, answer),
+        Event::RunEnding { cause, error } => {
+            let (status, phase) = match (cause, error) {
+                (Cause::Cancel, _) => (Status::Cancelled, Phase::Aborting),
+                (Cause::Limit, _) => (Status::Failed, Phase::Aborting),
+                (_, Some(_)) => (Status::Failed, Phase::Settling),
+                (_, None) => (Status::Completed, Phase::Settling),
+            };
+            end(run, status, phase, error.clone());
+        }
+        Event::RunFinished { status, outputs, error } => {
+            (run.phase, run.ending) = (Phase::Finished, Some(*status));
+            (run.outputs, run.error) = (outputs.clone(), error.clone());
+            run.strands.clear();
+            run.questions.clear();
+        }
+        event => _ = at_step(run, event),
+    }
+    run.length += 1;
+}
+
+fn enter(run: &mut Run, activity: &str, visit: u32, via: &Via) {
+    run.path.push(activity.to_owned());
+    run.visits.insert(activity.to_owned(), visit);
+    let block = run.activity().map(|activity| activity.steps.clone()).unwrap_or_default();
+    run.strands = [(run.length, Strand { block, ..Strand::default() })].into();
+    if *via == Via::Finally {
+        (run.phase, run.is_in_finally, run.steps, run.idle_moves) = (Phase::Working, true, 0, 0);
+    }
+}
+
+/// The first reason to stop stands, except that anything outweighs completing.
+fn end(run: &mut Run, status: Status, phase: Phase, error: Option<String>) {
+    if run.ending.is_none_or(|ending| ending == Status::Completed) {
+        (run.ending, run.error) = (Some(status), error);
+        if let Some(fact) = run.facts.get_mut("status") {
+            *fact = status.to_string().into();
+        }
+    } else if let Some(error) = error.filter(|_| run.is_in_finally) {
+        run.error = Some(
+            run.error
+                .take()
+                .map_or_else(|| error.clone(), |first| format!("{first}; then {error}")),
+        );
+    }
+    if run.phase != Phase::Aborting {
+        run.phase = phase;
+    }
+    run.questions.clear();
+}
+
+fn at_step(run: &mut Run, event: &Event) -> Option<()> {
+    let site = event.site()?;
+    let (id, strand) = run.strand_at(site)?;
+    let begins = !strand.history.has_begun && !matches!(event, Event::StepSkipped { .. });
+    if begins {
+        (run.steps, run.idle_moves) = (run.steps + 1, 0);
+    }
+    if let Some(trace) = event.trace() {
+        add_child_costs(run, site, &trace.inner);
+    }
+    if let Some(writes) = event.writes() {
+        write(run, id, writes.clone());
+    }
+    let strand = run.strands.get_mut(&id)?;
+    strand.history.has_begun = true;
+    match event {
+        Event::StepSkipped { .. } | Event::StepFinished { .. } => finish_step(run, id, site),
+        Event::StepOpened { elements, .. } => {
+            strand.state = State::Open(Bodies { elements: elements.clone(), ..Bodies::default() })
+        }
+        Event::BodyStarted { index, .. } => start_body(run, id, *index)?,
+        Event::BodyFinished { index, collected, .. } => finish_body(run, id, *index, collected)?,
+        Event::CallStarted { call, .. } => {
+            start_call(strand, call, run.length);
+            run.children.extend(call.child.clone());
+            *run.used.calls.entry(call.capability.clone()).or_default() +=
+                u64::from(!call.continues);
+        }
+        Event::CallFinished { trace, .. } => {
+            let call = strand.history.open_calls.remove(&trace.call)?;
+            strand.history.finished_calls.extend(call.child.is_some().then_some(call));
+        }
+        Event::AgentReported { report, .. } => {
+            let spending = run.spending.entry(site.path()).or_default();
+            spending.visits += 1;
+            spending.usage += report.usage;
+            strand.history.usage += report.usage;
+            run.used.cost_usd += report.usage.cost_usd.unwrap_or_default();
+            let session = run.sessions.entry(report.conversation.clone()).or_default();
+            session.usage += report.usage;
+            session.id = report.session.clone().or(session.id.take());
+        }
+        Event::StepSuspended { child, .. } => {
+            run.children.extend(child.clone());
+            strand.history.is_suspended = true;
+            strand.state = State::Waiting(child.clone());
+            release(run, id, site);
+        }
+        Event::StepWoken { .. } => {
+            strand.state = State::Waiting(None);
+            release(run, id, site);
+        }
+        Event::StepFailed { failure, then, .. } => {
+            run.questions.retain(|question| question.site != *site);
+            strand.history.last_error.clone_from(&failure.message);
+            match then {
+                Recovery::Retry { at } => {
+                    strand.state = State::Backoff(*at);
+                    strand.history.failures += 1;
+                    (strand.history.call, strand.history.is_suspended) = (None, false);
+                }
+                Recovery::Handled { to: Some(to), .. } => strand.state = State::Leaving(to.clone()),
+                Recovery::Handled { to: None, .. } => strand.advance(),
+                Recovery::Fatal => {
+                    strand.state = State::Failed;
+                    run.is_in_doubt |= failure.in_doubt;
+                    end(
+                        run,
+                        Status::Failed,
+                        Phase::Settling,
+                        Some(format!("step `{}` failed: {}", site.label(), failure.message)),
+                    );
+                }
+            }
+        }
+        Event::QuestionAsked(question) => {
+            if question.call.as_ref().is_none_or(|call| call.agent.is_none()) {
+                strand.state = State::Waiting(None);
+            }
+            run.asked += 1;
+            run.questions.extend((run.phase == Phase::Working).then(|| (**question).clone()));
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+fn finish_step(run: &mut Run, id: StrandId, site: &Site) {
+    run.questions.retain(|question| question.site != *site);
+    run.strands.entry(id).and_modify(Strand::advance);
+}
+
+fn start_call(strand: &mut Strand, call: &Call, seq: u64) {
+    let history = &mut strand.history;
+    if let Some(used) = history
+        .approvals
+        .iter()
+        .position(|approved| call.ruling.approved && approved.is_same_request(call))
+    {
+        history.approvals.remove(used);
+    }
+    if call.agent.is_some() {
+        history.open_calls.retain(|_, open| !(call.continues && open.is_same_request(call)));
+        history.open_calls.insert(seq, call.clone());
+    } else {
+        // Reattaching to a child run after a crash is the same call too.
+        (history.call, history.is_suspended) = (Some(Box::new(call.clone())), call.child.is_some());
+        strand.state = State::Calling;
+    }
+}
+
+/// Lets a suspended step go on once nothing holds it.
+fn release(run: &mut Run, id: StrandId, site: &Site) {
+    let is_asked = run.questions.iter().any(|question| question.site == *site);
+    if let Some(strand) = run
+        .strands
+        .get_mut(&id)
+        .filter(|strand| !is_asked && matches!(strand.state, State::Waiting(None)))
+    {
+        strand.state = State::Ready;
+    }
+}
+
+fn answered(run: &mut Run, answer: &Answer) -> Option<()> {
+    let question =
+        run.questions.remove(run.questions.iter().position(|each| each.id == answer.question)?);
+    let site = question.site.clone();
+    let id = run.strand_at(&site)?.0;
+    let strand = run.strands.get_mut(&id)?;
+    let is_approved = question.kind == QuestionKind::Approval && answer.option == option::APPROVE;
+    let is_retried = question.kind == QuestionKind::InDoubt && answer.option == option::RETRY;
+    strand.history.approvals.extend(question.call.as_deref().filter(|_| is_approved).cloned());
+    if question.call.as_ref().is_none_or(|call| call.agent.is_none()) {
+        strand.state = if is_approved || is_retried { State::Ready } else { State::Answered };
+    }
+    strand.history.answers.push((question, answer.clone()));
+    release(run, id, &site);
+    Some(())
+}
+
+fn start_body(run: &mut Run, id: StrandId, index: u64) -> Option<()> {
+    let parent = run.strands.get_mut(&id)?;
+    let (State::Open(bodies), Some(step)) = (&mut parent.state, parent.block.get(parent.position))
+    else {
+        return None;
+    };
+    bodies.started += 1;
+    bodies.running += 1;
+    let mut body = Strand {
+        parent: Some((id, index)),
+        iteration: parent.iteration.clone(),
+        ..Strand::default()
+    };
+    if let StepKind::Parallel(branches) = &step.kind {
+        (body.block, body.overlay) = (branches.get(index as usize)?.clone(), Some(Map::new()));
+    } else {
+        body.block = step.blocks().first()?.clone();
+        body.iteration.push(index);
+    }
+    if let StepKind::ForEach(each) = &step.kind {
+        let element = bodies.elements.get_mut(index as usize)?.take();
+        body.element = each.item.as_ref().map(|item| (item.name.clone(), element));
+        body.overlay = each.concurrency.map(|_| Map::new());
+    }
+    run.strands.insert(run.length, body);
+    Some(())
+}
+
+fn finish_body(run: &mut Run, id: StrandId, index: u64, collected: &Map) -> Option<()> {
+    let (body, _) = run.strands.iter().find(|(_, strand)| strand.parent == Some((id, index)))?;
+    let body = run.strands.remove(&body.clone())?;
+    let parent = run.strands.get_mut(&id)?;
+    let (State::Open(bodies), Some(step)) = (&mut parent.state, parent.block.get(parent.position))
+    else {
+        return None;
+    };
+    bodies.running -= 1;
+    let StepKind::Parallel(branches) = &step.kind else {
+        bodies.results.extend((!collected.is_empty()).then(|| (index, collected.clone())));
+        return Some(());
+    };
+    bodies.results.insert(index, body.overlay?);
+    if bodies.results.len() == branches.len() {
+        let merged = std::mem::take(&mut bodies.results).into_values().flatten().collect();
+        write(run, id, merged);
+    }
+    Some(())
+}
+
+/// Writes land in the nearest overlay, or else in the run.
+fn write(run: &mut Run, id: StrandId, writes: Map) {
+    let mut chain = std::iter::successors(Some(id), |id| Some(run.strands.get(id)?.parent?.0));
+    let owner = chain.find(|id| run.strands.get(id).is_some_and(|strand| strand.overlay.is_some()));
+    let overlay = owner.and_then(|owner| run.strands.get_mut(&owner)?.overlay.as_mut());
+    overlay.unwrap_or(&mut run.variables).extend(writes);
+}
+
+fn add_child_costs(run: &mut Run, site: &Site, inner: &Used) {
+    for (capability, count) in &inner.calls {
+        *run.used.calls.entry(capability.clone()).or_default() += count;
+    }
+    if inner.cost_usd > 0.0 {
+        run.used.cost_usd += inner.cost_usd;
+        let spending = run.spending.entry(site.path()).or_default();
+        spending.visits += 1;
+        *spending.usage.cost_usd.get_or_insert_default() += inner.cost_usd;
+    }
+}

@@ -1,0 +1,36 @@
+//! The state machine. Time comes in as an argument and effects leave as values, so it does no I/O.
+//!
+//! - [`evolve`] folds an event into a [`Run`].
+//! - [`next`] says what the run does by itself.
+//! - [`decide`] turns a command from outside into events, or refuses it.
+
+mod call;
+mod decide;
+mod event;
+mod evolve;
+mod next;
+mod question;
+mod run;
+mod scope;
+mod site;
+mod strand;
+
+pub use self::{
+    call::*,
+    decide::{Command, Refusal, decide, start},
+    event::*,
+    evolve::evolve,
+    next::{Next, Request, next},
+    question::*,
+    run::{Run, Session, Spending},
+    site::Site,
+};
+
+/// `time + delay`, which no stated limit lets overflow.
+pub fn after(time: jiff::Timestamp, delay: std::time::Duration) -> jiff::Timestamp {
+    time.checked_add(delay).unwrap_or(jiff::Timestamp::MAX)
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

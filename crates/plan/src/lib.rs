@@ -1,0 +1,26 @@
+//! The model that every other crate shares. Nothing here does I/O.
+
+pub mod digest;
+pub mod duration;
+pub mod expr;
+mod finding;
+pub mod limits;
+mod project;
+mod source;
+mod step;
+pub mod suggest;
+mod types;
+pub mod uses;
+pub mod value;
+mod workflow;
+
+pub use self::{
+    expr::{Expr, ExprKind},
+    finding::{Finding, Rule, Severity},
+    project::*,
+    source::{FileId, Named, SourceFile, Sources, Span},
+    step::*,
+    types::{Declaration, Declarations, Mismatch, Type, bind_arguments},
+    value::{Map, Value},
+    workflow::*,
+};

@@ -1,0 +1,27 @@
+//! The limits that `docs/limits.md` promises.
+
+use std::time::Duration;
+
+pub const MIB: usize = 1 << 20;
+
+pub const FILE_BYTES: usize = 4 * MIB;
+pub const DEFINITION_BYTES: usize = 64 * MIB;
+pub const VALUE_BYTES: usize = 4 * MIB;
+pub const STREAM_BYTES: usize = 4 * MIB;
+
+pub const DATA_DEPTH: usize = 64;
+pub const STEP_DEPTH: usize = 16;
+pub const WORKFLOW_DEPTH: usize = 8;
+
+/// The largest integer that every JSON reader keeps exact.
+pub const MAX_INTEGER: i64 = (1 << 53) - 1;
+
+pub const DEFINED_STEPS: usize = 20_000;
+pub const DEFAULT_RUN_STEPS: u64 = 100_000;
+pub const ELEMENTS: usize = 10_000;
+pub const CONCURRENCY: usize = 64;
+
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+pub const AGENT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+/// Keeps every deadline far inside the range of a timestamp.
+pub const LONGEST_DURATION: Duration = Duration::from_secs(3650 * 86_400);

@@ -1,0 +1,115 @@
+//! Source files, and places in them.
+
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(pub u32);
+
+/// A range of bytes in one file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Span {
+    pub file: FileId,
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    pub fn new(file: FileId, range: Range<usize>) -> Self {
+        Self { file, start: range.start as u32, end: range.end as u32 }
+    }
+
+    pub fn top_of(file: FileId) -> Self {
+        Self::new(file, 0..0)
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    pub fn to(self, last: Self) -> Self {
+        Self { end: last.end.max(self.end), ..self }
+    }
+}
+
+/// A name, and where it was written.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Named {
+    pub name: String,
+    pub span: Span,
+}
+
+impl Named {
+    pub fn new(name: impl Into<String>, span: Span) -> Self {
+        Self { name: name.into(), span }
+    }
+}
+
+#[derive(Debug)]
+pub struct SourceFile {
+    pub id: FileId,
+    /// From the project's folder, with `/` between its parts.
+    pub path: String,
+    pub text: String,
+    line_starts: OnceLock<Vec<usize>>,
+}
+
+impl SourceFile {
+    /// The line and column of a byte, both counted from 1. Columns count characters.
+    pub fn position(&self, offset: u32) -> (usize, usize) {
+        let offset = self.text.floor_char_boundary(offset as usize);
+        let starts = self.line_starts.get_or_init(|| {
+            [0].into_iter().chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect()
+        });
+        let line = starts.partition_point(|start| *start <= offset);
+        let start = starts.get(line - 1).copied().unwrap_or_default();
+        (line, self.text[start..offset].chars().count() + 1)
+    }
+}
+
+/// The files that spans point into.
+#[derive(Clone, Debug, Default)]
+pub struct Sources(Vec<Arc<SourceFile>>);
+
+impl Sources {
+    pub fn add(&mut self, path: impl Into<String>, text: impl Into<String>) -> Arc<SourceFile> {
+        let id = FileId(self.0.len() as u32);
+        let (path, text) = (path.into(), text.into());
+        let file = Arc::new(SourceFile { id, path, text, line_starts: OnceLock::new() });
+        self.0.push(file.clone());
+        file
+    }
+
+    pub fn get(&self, id: FileId) -> Option<&Arc<SourceFile>> {
+        self.0.get(id.0 as usize)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<SourceFile>> {
+        self.0.iter()
+    }
+
+    pub fn text(&self, span: Span) -> &str {
+        self.get(span.file).and_then(|file| file.text.get(span.range())).unwrap_or_default()
+    }
+
+    /// `path:line:column`
+    pub fn place(&self, span: Span) -> String {
+        self.get(span.file).map_or_else(String::new, |file| {
+            let (line, column) = file.position(span.start);
+            format!("{}:{line}:{column}", file.path)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_count_characters() {
+        let file = Sources::default().add("a", "é: 1\r\nzé: 2");
+        assert_eq!([0, 2, 7, 10].map(|at| file.position(at)), [(1, 1), (1, 2), (2, 1), (2, 3)]);
+    }
+}

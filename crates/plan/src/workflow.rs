@@ -1,0 +1,210 @@
+//! The plan: one workflow, whichever format it was written in.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use indexmap::IndexMap;
+
+use crate::{
+    Block, Declaration, Declarations, Effect, Expr, Map, Named, Project, Rule, Sources, Span, Step,
+    all_steps, limits,
+};
+
+/// A workflow, with everything that a run of it pins.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub plan: Arc<Plan>,
+    pub project: Arc<Project>,
+    pub sources: Sources,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub name: String,
+    pub span: Span,
+    pub description: Option<String>,
+    /// What the workflow itself owns.
+    pub inputs: Declarations,
+    pub outputs: Vec<Named>,
+    pub start: Option<Named>,
+    pub activities: IndexMap<String, Activity>,
+    pub finally: Option<Named>,
+    pub uses_worktree: bool,
+    pub limits: Limits,
+    pub schedule: Option<Schedule>,
+    /// Set when an agent runs the steps and chooses the routes.
+    pub delegation: Option<Delegation>,
+    /// Something did not load, so rules about what is absent would only echo that fault.
+    pub is_partial: bool,
+}
+
+/// What surrounds activities that an agent runs whole.
+///
+/// An agent copes with a missing value, may write what the workflow owns, and may take any edge.
+#[derive(Clone, Debug, Default)]
+pub struct Delegation {
+    /// Names that are always supplied from outside.
+    pub ambient: BTreeSet<String>,
+    /// Names that the orchestrating agent reads.
+    pub consumed: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    pub name: String,
+    pub span: Span,
+    pub description: Option<String>,
+    pub contract: Contract,
+    pub steps: Block,
+    /// The first match wins. With none, the run completes.
+    pub routes: Vec<Route>,
+    /// Conditions that the agent tests when it routes, but that lead to no other activity.
+    pub idle_tests: Vec<Expr>,
+    /// Values that the activity's prose mentions outside any step.
+    pub mentions: Vec<Expr>,
+    pub allow: Vec<Rule>,
+    /// Written in another workflow, and only run in this one.
+    pub is_borrowed: bool,
+    /// Something in it did not load, and has been reported.
+    pub is_partial: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Contract {
+    pub reads: IndexMap<String, Span>,
+    pub writes: Declarations,
+    /// Nobody wrote it down; it is what the steps were seen to use.
+    pub is_inferred: bool,
+}
+
+impl Contract {
+    pub fn covers(&self, name: &str) -> bool {
+        self.reads.contains_key(name) || self.writes.contains_key(name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub span: Span,
+    pub when: Option<Expr>,
+    pub to: Target,
+}
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Activity(Named),
+    End,
+    Fail(Option<Expr>),
+}
+
+impl Target {
+    pub const END: &str = "end";
+    pub const FAIL: &str = "fail";
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Activity(activity) => &activity.name,
+            Self::End => Self::END,
+            Self::Fail(_) => Self::FAIL,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub steps: u64,
+    pub cost_usd: Option<f64>,
+    /// Waits for people do not count.
+    pub duration: Option<Duration>,
+    pub calls: Vec<(Named, u64)>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { steps: limits::DEFAULT_RUN_STEPS, cost_usd: None, duration: None, calls: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Schedule {
+    pub cron: String,
+    pub timezone: String,
+    pub inputs: Map,
+    pub overlap: Overlap,
+    pub catches_up: bool,
+}
+
+/// What a slot does while an earlier run of its workflow has not ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Overlap {
+    #[default]
+    Skip,
+    Queue,
+    Allow,
+}
+
+impl Plan {
+    /// Every declaration, with the activity that makes it. The workflow's own come first.
+    pub fn declarations(&self) -> impl Iterator<Item = (&String, &Declaration, Option<&Activity>)> {
+        let written = self.activities.values().flat_map(|activity| {
+            activity.contract.writes.iter().map(move |(name, each)| (name, each, Some(activity)))
+        });
+        self.inputs.iter().map(|(name, each)| (name, each, None)).chain(written)
+    }
+
+    /// The one namespace of a run. The first declaration of a name stands.
+    pub fn variables(&self) -> IndexMap<&str, &Declaration> {
+        let mut variables = IndexMap::new();
+        for (name, declaration, _) in self.declarations() {
+            variables.entry(name.as_str()).or_insert(declaration);
+        }
+        variables
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = (&Activity, &Step)> {
+        self.activities
+            .values()
+            .flat_map(|activity| all_steps(&activity.steps).map(move |step| (activity, step)))
+    }
+
+    pub fn effects(&self) -> impl Iterator<Item = &Effect> {
+        self.steps().filter_map(|(_, step)| step.effect())
+    }
+
+    pub fn is_finally(&self, activity: &str) -> bool {
+        self.finally.as_ref().is_some_and(|finally| finally.name == activity)
+    }
+}
+
+impl Activity {
+    pub fn step(&self, id: &str) -> Option<&Step> {
+        all_steps(&self.steps).find(|step| step.id == id)
+    }
+
+    /// Every name that a route or a step can leave for, apart from `end` and `fail`.
+    pub fn successors(&self) -> impl Iterator<Item = &Named> {
+        let routed = self.routes.iter().filter_map(|route| match &route.to {
+            Target::Activity(activity) => Some(activity),
+            _ => None,
+        });
+        let exits = all_steps(&self.steps).flat_map(Step::exits);
+        routed.chain(exits.filter(|to| ![Target::END, Target::FAIL].contains(&to.name.as_str())))
+    }
+}
+
+impl Definition {
+    /// This workflow and those that it can call, directly or not.
+    pub fn reachable_plans(&self) -> Vec<&Arc<Plan>> {
+        let mut plans = vec![&self.plan];
+        let mut visited = 0;
+        while let Some(plan) = plans.get(visited).copied() {
+            for child in self.project.workflows_called_by(plan) {
+                if !plans.iter().any(|known| known.span == child.span) {
+                    plans.push(child);
+                }
+            }
+            visited += 1;
+        }
+        plans
+    }
+}

@@ -1,0 +1,54 @@
+//! The figures in `docs/performance.md`. Each is a ratio to a baseline from the same run.
+//!
+//! `cargo bench -p troth -- NAME` runs the benchmarks whose names contain `NAME`.
+
+#![expect(
+    clippy::print_stdout,
+    clippy::unwrap_used,
+    reason = "a benchmark prints, and stops at any fault"
+)]
+
+mod gate;
+mod step;
+
+use std::time::{Duration, Instant};
+
+fn main() {
+    let benchmarks: &[(&str, fn())] =
+        &[("step", step::run), ("summary", gate::summary), ("calls", gate::calls)];
+    let wanted: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    for (name, benchmark) in benchmarks {
+        if wanted.is_empty() || wanted.iter().any(|wanted| name.contains(wanted)) {
+            println!("{name}");
+            benchmark();
+        }
+    }
+}
+
+/// Beside the build, since `/tmp` may be memory, where a commit costs nothing.
+fn scratch() -> tempfile::TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+fn time<T>(work: impl FnOnce() -> T) -> Duration {
+    let began = Instant::now();
+    let result = std::hint::black_box(work());
+    let took = began.elapsed();
+    drop(result);
+    took
+}
+
+/// Takes turns between the two, so that a slow moment falls on both, and prints the medians.
+fn compare(
+    rounds: usize,
+    (ours, mut work): (&str, impl FnMut() -> Duration),
+    (theirs, mut baseline): (&str, impl FnMut() -> Duration),
+) {
+    let (mut a, mut b): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (work(), baseline())).unzip();
+    let [a, b] = [&mut a, &mut b].map(|times| *times.select_nth_unstable(rounds / 2).1);
+    println!(
+        "  {ours}: {a:.2?}\n  {theirs}: {b:.2?}\n  ratio: {:.2}",
+        a.as_secs_f64() / b.as_secs_f64()
+    );
+}

@@ -1,0 +1,94 @@
+//! The commands that only look: `runs`, `show`, `log` and `inbox`.
+
+use serde_json::json;
+use troth_engine::{Result, report::RunFilter};
+use troth_machine::Status;
+
+use super::{engine, one_of};
+use crate::{
+    console::{Console, Exit},
+    render,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Runs {
+    #[arg(long, value_parser = one_of::<Status>())]
+    status: Option<Status>,
+    #[arg(long, value_name = "NAME")]
+    workflow: Option<String>,
+    /// List only the newest [default: 50, or all with --json]
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<u32>,
+    /// Include child runs, direct calls, and the runs that apply decisions
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Show {
+    /// A run's id, or `last`
+    run: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Log {
+    /// A run's id, or `last`
+    run: String,
+}
+
+impl Runs {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let limit = self.limit.or((!console.is_json).then_some(50));
+        let filter = RunFilter {
+            status: self.status,
+            workflow: self.workflow,
+            includes_unlisted: self.all,
+            limit,
+            ..RunFilter::default()
+        };
+        let runs = engine()?.runs(&filter)?;
+        console.answer(&json!({ "runs": runs }), |_| render::run::list(&runs));
+        Ok(Exit::Success)
+    }
+}
+
+impl Show {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let engine = engine()?;
+        console.answer(&engine.report(&engine.resolve(&self.run)?)?, render::run::details);
+        Ok(Exit::Success)
+    }
+}
+
+impl Log {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let engine = engine()?;
+        let run = engine.resolve(&self.run)?;
+        let records = engine.records(&run)?;
+        let event = |(seq, record): (u64, &troth_machine::Record)| {
+            let mut fields = troth_plan::value::into_map(
+                json!({ "seq": seq, "at": record.at, "source": record.source, "principal": record.principal }),
+            );
+            fields.extend(troth_plan::value::into_map(json!(record.event)));
+            // A whole result is reached only through its handle.
+            fields.get_mut("trace").and_then(|trace| trace.as_object_mut()?.shift_remove("value"));
+            fields
+        };
+        let events: Vec<_> = (0..).zip(&records).filter(|_| console.is_json).map(event).collect();
+        console.answer(&json!({ "run": run, "events": events }), |_| {
+            render::events::log(&run, &records)
+        });
+        Ok(Exit::Success)
+    }
+}
+
+pub(super) fn inbox(console: Console) -> Result<Exit> {
+    console.answer(&engine()?.inbox()?, |inbox| match inbox.questions.as_slice() {
+        [] => "No question is waiting.".to_owned(),
+        questions => {
+            let each: Vec<_> = questions.iter().map(render::run::question).collect();
+            format!("{}\nAnswer with: troth answer QUESTION OPTION", each.join("\n"))
+        }
+    });
+    Ok(Exit::Success)
+}

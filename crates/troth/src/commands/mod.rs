@@ -1,0 +1,111 @@
+//! The commands, a file for each family.
+
+mod audit;
+mod call;
+mod check;
+mod init;
+mod look;
+mod run;
+mod token;
+
+use std::str::FromStr;
+
+use clap::{
+    Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use strum::VariantNames;
+use troth_engine::{Engine, Error, Home, Result};
+
+use crate::console::{Console, Exit};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Start a project here, with a workflow that runs as it is
+    Init(init::Init),
+    /// Find what is wrong with workflows, without running them
+    Check(check::Check),
+    /// Check a workflow and run it
+    Run(run::Start),
+    /// List runs, newest first
+    Runs(look::Runs),
+    /// Show a run's state, variables and cost
+    Show(look::Show),
+    /// Show a run's events
+    Log(look::Log),
+    /// Continue a run that was interrupted
+    Resume(run::Resume),
+    /// Stop a run; its `finally` still runs
+    Cancel(run::Cancel),
+    /// List the questions that wait for a person
+    Inbox,
+    /// Answer a question, and continue its run
+    Answer(run::Answer),
+    /// Call a capability through the gate
+    Call(call::Call),
+    /// See more of a call's result
+    Expand(call::Expand),
+    /// Show who made a call, which policy decided, and what happened
+    Explain(call::Explain),
+    /// Issue, list and revoke tokens for `troth call`
+    #[command(subcommand)]
+    Token(token::Token),
+    /// Check that a run followed its workflow
+    Audit(audit::Audit),
+}
+
+impl Command {
+    pub(crate) fn run(self, console: Console) -> Result<Exit> {
+        match self {
+            Self::Init(command) => command.run(console),
+            Self::Check(command) => command.run(console),
+            Self::Run(command) => command.run(console),
+            Self::Runs(command) => command.run(console),
+            Self::Show(command) => command.run(console),
+            Self::Log(command) => command.run(console),
+            Self::Resume(command) => command.run(console),
+            Self::Cancel(command) => command.run(console),
+            Self::Inbox => look::inbox(console),
+            Self::Answer(command) => command.run(console),
+            Self::Call(command) => command.run(console),
+            Self::Expand(command) => command.run(console),
+            Self::Explain(command) => command.run(console),
+            Self::Token(command) => command.run(console),
+            Self::Audit(command) => command.run(console),
+        }
+    }
+}
+
+fn engine() -> Result<Engine> {
+    Engine::open(Home::from_environment()?)
+}
+
+/// An engine for a command that has effects. The first signal stops them and leaves every run
+/// resumable; a second one ends the process at once.
+fn interruptible_engine() -> Result<Engine> {
+    let engine = engine()?;
+    // `nohup` ignores the hangup on purpose, and is known by its redirected output.
+    let hangup = std::io::IsTerminal::is_terminal(&std::io::stderr()).then_some(SIGHUP);
+    for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
+        let flag = || engine.interrupt.0.clone();
+        signal_hook::flag::register_conditional_shutdown(signal, Exit::Unsettled as i32, flag())
+            .and_then(|_| signal_hook::flag::register(signal, flag()))
+            .map_err(|cause| Error::Setup(format!("cannot handle signals: {cause}")))?;
+    }
+    Ok(engine)
+}
+
+/// Reads `name=value`.
+pub(crate) fn assignment(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("expected `name=value`")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+/// Reads one of an enum's names, and lists them in the help.
+fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = strum::ParseError> + VariantNames + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse::<T>())
+}

@@ -1,0 +1,180 @@
+//! The commands that move a run: `run`, `resume`, `answer` and `cancel`.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use serde_json::json;
+use troth_engine::{Engine, Error, Examined, Reply, Result, Workflow, direct::View};
+use troth_load::{Reader, Snapshot};
+use troth_machine::{Caller, Run, Status};
+use troth_plan::{Map, Type, value};
+
+use super::{assignment, interruptible_engine};
+use crate::{
+    console::{Console, Exit},
+    progress::Progress,
+    prompt, render,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Start {
+    workflow: PathBuf,
+    /// An input. Anything but a string is written as JSON
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = assignment)]
+    input: Vec<(String, String)>,
+    /// A YAML or JSON file of inputs
+    #[arg(long, value_name = "FILE")]
+    inputs: Option<PathBuf>,
+    #[command(flatten)]
+    watch: Watch,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Resume {
+    /// A run's id, or `last`
+    run: String,
+    #[command(flatten)]
+    watch: Watch,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Answer {
+    /// A question's id, or that of a run with one open question
+    question: String,
+    option: String,
+    #[arg(
+        long,
+        value_name = "TEXT",
+        default_value = "",
+        hide_default_value = true,
+        allow_hyphen_values = true
+    )]
+    note: String,
+    /// With `done`: a value that the step in doubt would have written
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    #[command(flatten)]
+    watch: Watch,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Cancel {
+    /// A run's id, or `last`
+    run: String,
+}
+
+/// How to follow a run while driving it.
+#[derive(clap::Args)]
+struct Watch {
+    /// Show no progress
+    #[arg(short, long)]
+    quiet: bool,
+    /// Audit the run once it has ended
+    #[arg(long)]
+    audit: bool,
+}
+
+impl Start {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let workflow = Workflow::open(&self.workflow)?;
+        let engine = interruptible_engine()?;
+        let declared = &workflow.checked()?.definition().plan.inputs;
+        let mut inputs = self.inputs.as_deref().map(read_inputs).transpose()?.unwrap_or_default();
+        for (name, text) in &self.input {
+            inputs.insert(
+                name.clone(),
+                declared.get(name).map_or(&Type::Any, |input| &input.ty).parse(text),
+            );
+        }
+        let run = engine
+            .drive(engine.start(&workflow, inputs)?, &Progress::new(console, self.watch.quiet))?;
+        self.watch.see_through(&engine, console, run)
+    }
+}
+
+fn read_inputs(path: &Path) -> Result<Map> {
+    let mut snapshot = Snapshot::live("");
+    let (reader, root) = Reader::open(snapshot.read(&path.to_string_lossy())?);
+    reader.entries((!root.is_null()).then_some(&root));
+    match Examined::new(&snapshot, reader.take_findings()).first_error() {
+        fault if fault.is_empty() => Ok(value::into_map(root.to_value())),
+        fault => Err(Error::Usage(fault)),
+    }
+}
+
+impl Resume {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let engine = interruptible_engine()?;
+        let id = engine.topmost(&engine.resolve(&self.run)?)?;
+        engine.retry_stalled(&id)?;
+        self.watch.resume(&engine, console, &id)
+    }
+}
+
+impl Answer {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let engine = interruptible_engine()?;
+        let Self { question, option, note, set, watch } = self;
+        let id = engine.answer(&Reply { question, option, note, set, ..Reply::default() })?;
+        watch.resume(&engine, console, &id)
+    }
+}
+
+impl Cancel {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        const PATIENCE: Duration = Duration::from_secs(10);
+        let engine = interruptible_engine()?;
+        let id = engine.resolve(&self.run)?;
+        engine.cancel(&id)?;
+        let (asked, progress) = (Instant::now(), Progress::new(console, false));
+        let mut run = engine.resume(&id, &progress)?;
+        while run.status() == Status::Running
+            && asked.elapsed() < PATIENCE
+            && !engine.interrupt.is_requested()
+        {
+            std::thread::sleep(Duration::from_millis(50));
+            run = engine.resume(&id, &progress)?;
+        }
+        engine.resume(&engine.topmost(&id)?, &progress)?;
+        console.answer(&engine.report_on(&run)?, render::run::outcome);
+        Ok(if run.status().is_final() { Exit::Success } else { Exit::Unsettled })
+    }
+}
+
+impl Watch {
+    fn resume(&self, engine: &Engine, console: Console, id: &str) -> Result<Exit> {
+        let run = engine.resume(id, &Progress::new(console, self.quiet))?;
+        self.see_through(engine, console, run)
+    }
+
+    /// Asks the run's questions where there is a terminal, then says how it stands.
+    fn see_through(&self, engine: &Engine, console: Console, mut run: Run) -> Result<Exit> {
+        let mut report = engine.report_on(&run)?;
+        while report.status == Status::Waiting
+            && prompt::is_available()
+            && let Some(question) = report.questions.first()
+            && prompt::ask(engine, console, question)?
+        {
+            run = engine.resume(&run.id, &Progress::new(console, self.quiet))?;
+            report = engine.report_on(&run)?;
+        }
+        let mut document = value::into_map(json!(report));
+        let mut text = render::run::outcome(&report);
+        let mut exit = Exit::from(report.status);
+        if matches!(run.start.caller, Caller::Direct { .. }) && run.status().is_final() {
+            let action = engine.outcome_of_call(&run, View::Auto)?;
+            text = render::action::result(&action);
+            document.insert("call".into(), json!(action));
+        }
+        if self.audit && report.status.is_final() {
+            let audit = engine.audit(&run.id)?;
+            text += &format!("\n{}", render::audit::text(&audit));
+            exit = if exit == Exit::Success { super::audit::exit(&audit) } else { exit };
+            document.insert("audit".into(), json!(audit));
+        }
+        console.answer(&document, |_| text);
+        Ok(exit)
+    }
+}

@@ -1,0 +1,104 @@
+//! The two ways that a command answers, text and JSON, and its exit code.
+
+use std::{borrow::Cow, io::Write};
+
+use serde::Serialize;
+use serde_json::json;
+use troth_engine::Error;
+use troth_machine::{Refusal, Status};
+
+use crate::render;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Success = 0,
+    No = 1,
+    Usage = 2,
+    Unsettled = 3,
+}
+
+impl Exit {
+    pub(crate) fn yes_if(is_yes: bool) -> Self {
+        if is_yes { Self::Success } else { Self::No }
+    }
+}
+
+impl From<Status> for Exit {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Completed => Self::Success,
+            Status::Failed | Status::Cancelled | Status::Blocked => Self::No,
+            Status::Running | Status::Waiting => Self::Unsettled,
+        }
+    }
+}
+
+/// Errors of writing are ignored: a closed pipe must not end a run.
+#[derive(Clone, Copy)]
+pub(crate) struct Console {
+    pub is_json: bool,
+}
+
+impl Console {
+    /// The command's one answer.
+    pub(crate) fn answer<T: Serialize>(self, document: &T, text: impl FnOnce(&T) -> String) {
+        if self.is_json { self.json(document) } else { self.say(&text(document)) }
+    }
+
+    pub(crate) fn json(self, document: &impl Serialize) {
+        _ = writeln!(std::io::stdout(), "{:#}", json!(document));
+    }
+
+    pub(crate) fn say(self, text: &str) {
+        _ = writeln!(std::io::stdout(), "{}", harmless(text.trim_end()));
+    }
+
+    /// Progress and warnings, which stay out of the answer.
+    pub(crate) fn note(self, text: &str) {
+        _ = writeln!(std::io::stderr(), "{}", harmless(text.trim_end()));
+    }
+
+    pub(crate) fn fail(self, error: &Error) -> Exit {
+        let mut document = troth_plan::value::into_map(json!({ "error": error.to_string() }));
+        match error {
+            Error::Unchecked(examined) => {
+                _ = write!(anstream::stderr(), "{}", render::findings::text(examined));
+                self.note(&format!(
+                    "nothing was done: {}",
+                    render::findings::tally(&examined.findings.iter().collect::<Vec<_>>())
+                ));
+                document.insert("findings".into(), json!(render::findings::entries(examined)));
+            }
+            _ => self.note(&format!("error: {error}")),
+        }
+        if self.is_json {
+            self.json(&document);
+        }
+        match error {
+            Error::Unchecked(_) | Error::Denied(_) => Exit::No,
+            Error::Refused(Refusal::Invalid(_)) => Exit::Usage,
+            Error::Refused(_) => Exit::No,
+            Error::Interrupted => Exit::Unsettled,
+            Error::Ledger(_)
+            | Error::Read(_)
+            | Error::NotFound { .. }
+            | Error::Io { .. }
+            | Error::Usage(_)
+            | Error::Setup(_) => Exit::Usage,
+        }
+    }
+}
+
+/// Text with nothing left in it that a terminal would obey.
+pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
+    let is_obeyed = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(is_obeyed) {
+        return text.into();
+    }
+    let escape =
+        |c: char| if is_obeyed(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.replace("\r\n", "\n").chars().map(escape).collect::<String>().into()
+}

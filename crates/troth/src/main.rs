@@ -1,0 +1,48 @@
+//! The command line: a thin adapter over the engine.
+
+mod commands;
+mod console;
+mod progress;
+mod prompt;
+mod render;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::{
+    commands::Command,
+    console::{Console, Exit},
+};
+
+/// Runs workflows of AI agents, commands and people under a contract.
+#[derive(Parser)]
+#[command(name = "troth", version, after_help = EXIT_CODES)]
+struct Cli {
+    /// Print one JSON document on stdout, on failure too
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 success; 1 the answer is no; 2 wrong usage or unreadable input; 3 not settled.";
+
+fn main() -> ExitCode {
+    let exit = match Cli::try_parse() {
+        Ok(Cli { json, command }) => {
+            let console = Console { is_json: json };
+            command.run(console).unwrap_or_else(|error| console.fail(&error))
+        }
+        Err(error) => {
+            _ = error.print();
+            if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+                Console { is_json: true }
+                    .json(&serde_json::json!({ "error": error.to_string().trim() }));
+            }
+            if error.use_stderr() { Exit::Usage } else { Exit::Success }
+        }
+    };
+    ExitCode::from(exit as u8)
+}

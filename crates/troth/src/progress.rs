@@ -1,0 +1,112 @@
+//! Shows a run as it goes: a line for each step that ends, and at a terminal a spinner for each
+//! that is in flight.
+
+use std::{collections::HashMap, time::Duration};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
+use troth_engine::Attendant;
+use troth_machine::{Caller, Event, Record, Recovery, Run, Site};
+use troth_plan::{duration, value};
+
+use crate::{
+    console::{Console, harmless},
+    render,
+};
+
+pub(crate) struct Progress {
+    console: Console,
+    is_quiet: bool,
+    display: MultiProgress,
+    spinners: Mutex<HashMap<(String, Site), ProgressBar>>,
+}
+
+impl Progress {
+    pub(crate) fn new(console: Console, is_quiet: bool) -> Self {
+        Self { console, is_quiet, display: MultiProgress::new(), spinners: Mutex::default() }
+    }
+
+    fn line(&self, text: &str) {
+        self.display.suspend(|| self.console.note(text));
+    }
+
+    fn spin(&self, key: (String, Site), label: &str) {
+        let style = ProgressStyle::with_template("{spinner} {wide_msg} {elapsed}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let spinner = self.display.add(
+            ProgressBar::new_spinner().with_style(style).with_message(harmless(label).into_owned()),
+        );
+        spinner.enable_steady_tick(Duration::from_millis(100));
+        self.spinners.lock().insert(key, spinner);
+    }
+}
+
+impl Attendant for Progress {
+    fn recorded(&self, run: &Run, Record { event, .. }: &Record) {
+        if self.is_quiet {
+            return;
+        }
+        let inside = match run.start.caller {
+            Caller::Parent { .. } | Caller::Decision { .. } => format!("{}: ", run.start.workflow),
+            _ => String::new(),
+        };
+        let Some(site) = event.site() else {
+            if let (Event::RunStarted(start), "") = (event, inside.as_str()) {
+                self.line(&format!("run {} of {}", run.id, start.workflow));
+            }
+            return;
+        };
+        let (key, step) = ((run.id.clone(), site.clone()), format!("{inside}{}", site.label()));
+        if !run.is_calling(site)
+            && let Some(spinner) = self.spinners.lock().remove(&key)
+        {
+            spinner.finish_and_clear();
+        }
+        let took = event
+            .trace()
+            .map(|trace| format!(" ({})", duration::show(Duration::from_millis(trace.millis))))
+            .unwrap_or_default();
+        match event {
+            Event::CallStarted { call, .. } if call.agent.is_some() => {
+                self.line(&format!("  {step} calls {}", call.capability))
+            }
+            Event::CallStarted { call, .. }
+                if !self.display.is_hidden() && call.capability != troth_plan::builtin::ECHO =>
+            {
+                self.spin(key, &format!("{step}  {}", render::events::call(call)));
+            }
+            Event::CallDenied { call, .. } if call.agent.is_some() => {
+                self.line(&format!("  {step} is denied {}", call.capability))
+            }
+            // Inside loops, steps with no effect would bury the rest.
+            Event::StepFinished { trace, .. } if trace.is_some() || site.iteration.is_empty() => {
+                self.line(&format!("✓ {step}{took}"))
+            }
+            Event::StepSkipped { .. } if site.iteration.is_empty() => {
+                self.line(&format!("- {step} (skipped)"))
+            }
+            Event::StepFailed { failure, then, .. } => {
+                let then = match then {
+                    Recovery::Retry { .. } => "; it will be retried",
+                    Recovery::Handled { .. } => "; `on_error` takes over",
+                    Recovery::Fatal => "",
+                };
+                self.line(&format!(
+                    "✗ {step}{took}: {}{then}",
+                    value::clip(failure.message.lines().next().unwrap_or_default(), 200)
+                ));
+            }
+            _ => {}
+        }
+    }
+
+    fn warn(&self, message: &str) {
+        self.line(&format!("warning: {message}"));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.spinners.get_mut().values().for_each(ProgressBar::finish_and_clear);
+    }
+}

@@ -1,0 +1,144 @@
+//! A run's events, a line each.
+
+use troth_engine::direct::action_id;
+use troth_machine::{Call, Cause, Event, Record, Recovery, Start, Trace, Via};
+use troth_plan::{Map, Value, builtin, digest, value};
+
+use super::{dollars, millis, time};
+
+pub(crate) fn log(run: &str, records: &[Record]) -> String {
+    let line = |(seq, record): (u64, &Record)| {
+        let at = record.event.site().map(|site| format!("{} ", site.label())).unwrap_or_default();
+        format!(
+            "{seq:>4}  {}  {at}{}\n",
+            time(record.at),
+            describe(&record.event, &action_id(run, seq)).replace('\n', "\n      ")
+        )
+    };
+    (0..).zip(records).map(line).collect()
+}
+
+/// What a call is, in a few words.
+pub(crate) fn call(call: &Call) -> String {
+    let text = |key| call.args.get(key).map(value::text).unwrap_or_default();
+    let words = match (call.capability.as_str(), call.args.get("argv")) {
+        (builtin::HOST_RUN, Some(Value::Array(argv))) => {
+            argv.iter().map(value::text).collect::<Vec<_>>().join(" ")
+        }
+        (builtin::AGENT_RUN, _) => format!("agent {}", text("agent")),
+        (name, _) => format!("{name} {}", Value::Object(call.args.clone())),
+    };
+    value::clip(&words.replace('\n', " "), 120).into_owned()
+}
+
+fn describe(event: &Event, action: &str) -> String {
+    match event {
+        Event::RunStarted(start) => started(start),
+        Event::RunResumed => "resumed".to_owned(),
+        Event::ActivityEntered { activity, via, .. } => match via {
+            Via::Start | Via::Route(_) => format!("→ {activity}"),
+            Via::Error(step) => format!("→ {activity}, after `{step}` failed"),
+            Via::Finally => format!("→ {activity}, as `finally`"),
+        },
+        Event::StepSkipped { .. } => "skipped".to_owned(),
+        Event::StepOpened { elements, .. } if elements.is_empty() => "began".to_owned(),
+        Event::StepOpened { elements, .. } => {
+            format!("began, over {}", troth_plan::suggest::count(elements.len(), "element"))
+        }
+        Event::BodyStarted { index, .. } => format!("began body {index}"),
+        Event::BodyFinished { index, collected, .. } => {
+            format!("finished body {index}{}", assignments(collected))
+        }
+        Event::CallStarted { call: started, .. } => {
+            format!("calls {} (action {action})", call(started))
+        }
+        Event::CallDenied { reason, .. } => format!("denied (action {action}): {reason}"),
+        Event::CallFinished { trace, .. } => format!(
+            "call {} {}{}",
+            trace.call,
+            trace.error.as_deref().unwrap_or("finished"),
+            took(Some(trace))
+        ),
+        Event::AgentReported { report, .. } => {
+            let cost = report
+                .usage
+                .cost_usd
+                .map(|cost| format!(", {}", dollars(cost)))
+                .unwrap_or_default();
+            let kept: String = report
+                .transcripts
+                .iter()
+                .map(|file| format!("\ntranscript: $TROTH_HOME/{}", file.path))
+                .collect();
+            format!(
+                "{} worked {}{cost}{kept}",
+                report.harness,
+                troth_plan::suggest::count(report.usage.turns as usize, "turn")
+            )
+        }
+        Event::ReturnsSubmitted { refusal: Some(refusal), .. } => {
+            format!("had its returns refused: {refusal}")
+        }
+        Event::ReturnsSubmitted { values, .. } => format!("submitted{}", assignments(values)),
+        Event::StepSuspended { child, .. } => child.as_ref().map_or_else(
+            || "waits for an answer".to_owned(),
+            |child| format!("waits for run {child}"),
+        ),
+        Event::StepWoken { .. } => "goes on".to_owned(),
+        Event::StepFinished { writes, .. } => {
+            format!("finished{}{}", took(event.trace()), assignments(writes))
+        }
+        Event::StepFailed { failure, then, .. } => match then {
+            Recovery::Retry { at } => {
+                format!("failed, to be retried at {}: {}", time(*at), failure.message)
+            }
+            Recovery::Handled { writes, .. } => {
+                format!("failed: {}\n`on_error` took over{}", failure.message, assignments(writes))
+            }
+            Recovery::Fatal => format!("failed: {}", failure.message),
+        },
+        Event::QuestionAsked(question) => format!(
+            "asks {} ({}): {}",
+            question.id,
+            question.kind,
+            value::clip(&question.text, 300)
+        ),
+        Event::QuestionAnswered(answer) => {
+            let note =
+                if answer.note.is_empty() { String::new() } else { format!(": {}", answer.note) };
+            format!("{} answered {} with `{}`{note}", answer.by, answer.question, answer.option)
+        }
+        Event::RunEnding { cause: Cause::Limit, error } => {
+            format!("stopped by a limit: {}", error.as_deref().unwrap_or_default())
+        }
+        Event::RunEnding { error, .. } => {
+            error.as_ref().map_or_else(|| "→ end".to_owned(), |error| format!("ending: {error}"))
+        }
+        Event::RunFinished { status, outputs, .. } => format!("{status}{}", assignments(outputs)),
+    }
+}
+
+fn started(start: &Start) -> String {
+    let decisions: String = start
+        .decisions
+        .iter()
+        .map(|note| format!("\ndecision {} is {}: {}", note.id, note.state, note.outcome))
+        .collect();
+    format!(
+        "{} started {} at {}{}{decisions}",
+        start.principal.name(),
+        start.workflow,
+        digest::short(&start.digest),
+        assignments(&start.variables)
+    )
+}
+
+fn took(trace: Option<&Trace>) -> String {
+    trace.map(|trace| format!(" in {}", millis(trace.millis))).unwrap_or_default()
+}
+
+fn assignments(values: &Map) -> String {
+    let each: Vec<_> =
+        values.iter().map(|(name, each)| format!("{name} = {}", value::preview(each))).collect();
+    if each.is_empty() { String::new() } else { format!(": {}", each.join(", ")) }
+}

@@ -1,0 +1,146 @@
+//! Runs and their questions.
+
+use std::fmt::Write;
+
+use troth_engine::report::{QuestionReport, RunReport, RunSummary};
+use troth_machine::Status;
+use troth_plan::{Map, value};
+
+use super::{dollars, indent, millis, table, time};
+
+/// How a run stands, and what to do next.
+pub(crate) fn outcome(report: &RunReport) -> String {
+    let RunReport { run, workflow, .. } = report;
+    let cost = if report.cost_usd > 0.0 {
+        format!(", {}", dollars(report.cost_usd))
+    } else {
+        String::new()
+    };
+    let mut text = format!(
+        "{workflow} {} (run {run}, {}{cost})\n",
+        status(report.status, report.interrupted),
+        millis(report.duration_ms)
+    );
+    if let Some(error) = report.error.as_ref().filter(|_| report.status != Status::Waiting) {
+        text += &indent(error, 2);
+    }
+    text += &values(&report.outputs, usize::MAX);
+    if let Some(worktree) = report.worktree.as_ref().filter(|_| report.status.is_final()) {
+        _ = writeln!(text, "The changes are on the branch troth/{run}, in {worktree}");
+    }
+    for each in &report.questions {
+        _ = write!(text, "\n{}Answer with: troth answer {} OPTION\n", question(each), each.id);
+    }
+    match report.status {
+        Status::Running if report.interrupted => {
+            _ = writeln!(text, "Continue it with: troth resume {run}")
+        }
+        Status::Running => text += "Another process is driving it.\n",
+        _ => {}
+    }
+    text
+}
+
+pub(crate) fn details(report: &RunReport) -> String {
+    let mut text = outcome(report);
+    _ = writeln!(text, "\nStarted     {} by {}", time(report.started_at), report.started_by);
+    _ = writeln!(text, "Definition  {}", troth_plan::digest::short(&report.digest));
+    _ = writeln!(text, "Path        {}", value::clip(&report.path.join(" → "), 2000));
+    for note in &report.decisions {
+        _ = writeln!(text, "Decision    {} is {}: {}", note.id, note.state, note.outcome);
+    }
+    if !report.variables.is_empty() {
+        _ = write!(text, "\nVariables\n{}", values(&report.variables, 300));
+    }
+    if !report.spending.is_empty() {
+        let rows = report.spending.iter().map(|spent| {
+            let usage = spent.usage;
+            let cost = usage.cost_usd.map_or_else(|| "not reported".to_owned(), dollars);
+            [
+                spent.step.clone(),
+                cost,
+                spent.sessions.to_string(),
+                usage.turns.to_string(),
+                usage.input_tokens.to_string(),
+                usage.output_tokens.to_string(),
+            ]
+        });
+        _ = writeln!(
+            text,
+            "\n{}",
+            table(["STEP", "COST", "SESSIONS", "TURNS", "TOKENS IN", "TOKENS OUT"], rows)
+        );
+    }
+    text
+}
+
+pub(crate) fn list(runs: &[RunSummary]) -> String {
+    if runs.is_empty() {
+        return "There are no runs.".to_owned();
+    }
+    let row = |each: &RunSummary| {
+        [
+            each.run.clone(),
+            each.workflow.clone(),
+            status(each.status, each.interrupted),
+            time(each.started_at),
+            millis(each.duration_ms),
+            dollars(each.cost_usd),
+        ]
+    };
+    table(["RUN", "WORKFLOW", "STATUS", "STARTED", "TOOK", "COST"], runs.iter().map(row))
+}
+
+pub(crate) fn question(question: &QuestionReport) -> String {
+    let step = question.step.as_ref().map(|step| format!(" at {step}")).unwrap_or_default();
+    let mut text = format!(
+        "? {} ({}, {}{step})\n{}",
+        question.id,
+        question.kind,
+        question.workflow,
+        indent(&question.text, 2)
+    );
+    if let Some(argv) = question
+        .args
+        .as_ref()
+        .and_then(|args| args.get("argv"))
+        .filter(|_| question.kind == troth_machine::QuestionKind::InDoubt)
+    {
+        _ = writeln!(text, "  The command was {argv}");
+    }
+    for (number, option) in (1..).zip(&question.options) {
+        let label =
+            if option.label == option.id { String::new() } else { format!(": {}", option.label) };
+        _ = writeln!(
+            text,
+            "    {number}. {}{label}{}",
+            option.id,
+            if option.note_required { " (needs a note)" } else { "" }
+        );
+        text += &indent(option.preview.as_deref().unwrap_or_default(), 9);
+    }
+    if !question.roles.is_empty() {
+        _ = writeln!(text, "  It needs one of the roles: {}", question.roles.join(", "));
+    }
+    if let Some(deadline) = &question.deadline {
+        _ = writeln!(
+            text,
+            "  With no answer by {}, it takes `{}`.",
+            time(deadline.at),
+            deadline.option
+        );
+    }
+    text
+}
+
+fn status(status: Status, is_interrupted: bool) -> String {
+    if is_interrupted { "interrupted".to_owned() } else { status.to_string() }
+}
+
+fn values(values: &Map, longest: usize) -> String {
+    let line = |(name, each)| match value::clip(value::text(each).trim_end(), longest) {
+        text if text.contains('\n') => format!("  {name}:\n{}", indent(&text, 4)),
+        text => format!("  {name}: {text}\n"),
+    };
+    values.iter().map(line).collect()
+}

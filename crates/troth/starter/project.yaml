@@ -1,0 +1,13 @@
+# Steps run in the folder that holds this file. Every key is optional.
+
+agents:
+  default: { harness: claude-code }   # or codex
+
+# secrets:
+#   TRACKER: { env: TRACKER_TOKEN }
+
+# capabilities:
+#   git.log:
+#     class: read                     # read, write or destructive
+#     args: { count: integer }
+#     command: [git, log, -n, "${{ count }}"]

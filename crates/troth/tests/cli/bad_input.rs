@@ -1,0 +1,139 @@
+//! Bad input names its place and its cause, and files as people save them work.
+
+use crate::support::*;
+
+#[test]
+fn each_fault_is_one_finding_with_its_line_and_cause() {
+    let steps =
+        |step: &str| one_activity("", &format!("steps:\n  - {}", step.replace('\n', "\n    ")));
+    let bomb: String =
+        (1..40).map(|n| format!("k{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    let nested = (0..17).fold("{ id: s, assert: 'true' }".to_owned(), |inner, n| {
+        format!("{{ id: p{n}, parallel: [[{inner}]] }}")
+    });
+    let many: String =
+        (0..20_001).map(|n| format!("\n  - {{ id: s{n}, assert: 'true' }}")).collect();
+    for (text, line, cause) in [
+        ("workflow: [a\nactivities: {}".to_owned(), 2, "not valid YAML"),
+        (String::new(), 1, "expected a workflow"),
+        (format!("k0: &a0 [x]\n{bomb}"), 11, "aliases expand past the limit"),
+        (one_activity("workflow: again", "{}"), 2, "is repeated"),
+        (one_activity("", "stpes: []"), 5, "did you mean `steps`?"),
+        (
+            one_activity("inputs: { n: { type: integer, default: x } }", "{}"),
+            2,
+            "must be an integer",
+        ),
+        (
+            one_activity("inputs: { n: { type: integer, default: 9007199254740992 } }", "{}"),
+            2,
+            "past the limit",
+        ),
+        (steps("id: s\nrun: ls -l"), 7, "a command is a list"),
+        (steps("id: s\nwhen: !green\nrun: [ls]"), 7, "as a tag"),
+        (steps("id: s\nask: Fix #${{ 1 }}?\noptions: [a]"), 7, "as a comment"),
+        (steps("id: s\nrun: [echo, ${{ run.id }}]"), 7, "quotes"),
+        (steps("id: s\nrun: [ls]\ntimeout: 30"), 8, "not a duration"),
+        (steps("id: s\nrun: [echo, '${{ secrets.K }}']"), 7, "valid only in `env`"),
+        (steps("{ id: s, for_each: [1], concurrency: 65 }"), 6, "limit of 64"),
+        (
+            steps("{ id: s, parallel: [[{ id: t, run: [ls], on_error: { to: end } }]] }"),
+            6,
+            "inside concurrent steps",
+        ),
+        (
+            steps(&format!("{{ id: s, assert: '{}true{}' }}", "(".repeat(65), ")".repeat(65))),
+            6,
+            "limit of 64 levels",
+        ),
+        (
+            steps(&format!(
+                "{{ id: s, call: core.echo, with: {{ a: {}{} }} }}",
+                "[".repeat(65),
+                "]".repeat(65)
+            )),
+            6,
+            "limit of 64 levels",
+        ),
+        (steps(&nested), 6, "limit of 16 levels"),
+        (one_activity("", &format!("steps:{many}")), 20_006, "limit of 20000 steps"),
+        (one_activity("", "include: '#main'"), 5, "form a cycle"),
+    ] {
+        let findings = Project::with_flow(&text).json(1, &["check"])["findings"].clone();
+        assert_has(findings.clone(), cause);
+        assert_eq!((items(&findings).len(), &findings[0]["line"]), (1, &json!(line)), "{findings}");
+    }
+}
+
+#[test]
+fn what_cannot_be_opened_exits_2_with_json() {
+    let project = Project::with_flow(&"#".repeat((4 << 20) + 1));
+    std::fs::write(project.root.join("latin.troth.yaml"), b"workflow: caf\xe9").unwrap();
+    for (args, cause) in [
+        (&["check", FLOW][..], "limit of 4 MiB"),
+        (&["check", "latin.troth.yaml"], "save it as UTF-8"),
+        (&["run", "missing.troth.yaml"], "cannot read `missing.troth.yaml`"),
+        (&["show", "nothing"], "there is no run `nothing`"),
+        (&["answer", "nothing-q1", "yes"], "there is no question"),
+        (&["frobnicate"], "unrecognized subcommand"),
+    ] {
+        assert_has(project.json(2, args)["error"].clone(), cause);
+    }
+    std::fs::write(
+        project.home.join("ledger.db"),
+        "not a database, and long enough for SQLite to say so".repeat(20),
+    )
+    .unwrap();
+    project.troth(&["runs"]).exits(2).says("ledger.db` failed: file is not a database");
+}
+
+#[test]
+fn faults_at_run_time_name_the_step_and_the_cause() {
+    for (step, cause) in [
+        ("run: [no-such-program]", "cannot run `no-such-program`: there is no such program"),
+        ("run: [ls], cwd: nowhere", "nowhere` does not exist"),
+        ("run: [echo, text], set: { x: '${{ result.json }}' }", "the output is not JSON"),
+        ("run: [echo, '7'], set: { x: '${{ result.json }}' }", "`x` must be a string, not 7"),
+        (
+            "run: [head, -c, 4194305, /dev/zero], set: { x: '${{ result.stdout }}' }",
+            "cut off at the limit of 4 MiB",
+        ),
+        ("assert: 1 / (size(x) - size(x)) > 0", "division by zero (flow.troth.yaml:6:"),
+        ("assert: x == 'b', message: 'x is ${{ x }}'", "x is a"),
+        (
+            "while: 'true', max: 99, steps: [{ id: t, set: { x: '${{ x + x }}' } }]",
+            "limit of 4 MiB for a value",
+        ),
+    ] {
+        let project = Project::with_activity(&format!(
+            "writes: {{ x: {{ type: string, default: a }} }}\nsteps: [{{ id: s, {step} }}]"
+        ));
+        let error = project.run(1)["error"].clone();
+        assert_has(error.clone(), "step `main/");
+        assert_has(error, cause);
+    }
+    let project = Project::with_activity(
+        "writes: { x: array }\nsteps: [{ id: a, run: [seq, 10001], set: { x: '${{ result.lines }}' } }, { id: b, for_each: x }]",
+    );
+    assert_has(project.run(1)["error"].clone(), "limit of 10000");
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_same_result() {
+    let clean = one_activity(
+        "outputs: [größe]",
+        "writes: { größe: &t string }\nsteps:\n  - id: s\n    set:\n      größe: |\n        no\n        ${{ 1 }} 大",
+    );
+    let utf16: Vec<u8> =
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let project = Project::new();
+    for bytes in [
+        clean.clone().into(),
+        format!("\u{feff}{}\r\n\r\n", clean.replace('\n', "\r\n")).into(),
+        format!("---\n{clean}...\n").into(),
+        utf16,
+    ] {
+        std::fs::write(project.root.join(FLOW), bytes).unwrap();
+        assert_eq!(project.run(0)["outputs"], json!({ "größe": "no\n1 大\n" }));
+    }
+}

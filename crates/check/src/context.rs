@@ -88,6 +88,12 @@ impl<'a> Context<'a> {
         self.writers(name).binary_search(&activity).is_ok()
     }
 
+    /// Agents enter some delegated activities from outside the graph, at any time.
+    pub(crate) fn is_written_aside(&self, name: &str) -> bool {
+        self.is_delegated()
+            && self.writers(name).iter().any(|writer| !self.graph.is_reachable(*writer))
+    }
+
     pub(crate) fn has_source(&self, name: &str) -> bool {
         self.is_owned(name) || !self.writers(name).is_empty()
     }

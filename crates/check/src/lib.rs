@@ -7,7 +7,7 @@ mod logic;
 mod rules;
 mod typing;
 
-use troth_plan::{Definition, Finding, Plan, Project};
+use troth_plan::{Definition, Finding, Plan, Project, Type};
 
 /// A definition with no errors, which is the only kind that may start.
 #[derive(Clone, Debug)]
@@ -32,6 +32,14 @@ impl Checked {
 /// Runs every rule on one workflow.
 pub fn plan(plan: &Plan, project: &Project) -> Vec<Finding> {
     rules::run(plan, project)
+}
+
+/// The type of the first value that a `set` or a `collect` gives each variable.
+pub fn assigned_types<'a>(
+    plan: &'a Plan,
+    project: &'a Project,
+) -> std::collections::HashMap<&'a str, Type> {
+    typing::check(&context::Context::new(plan, project), &mut context::Report::default()).assigned
 }
 
 /// Checks the capabilities of a project.

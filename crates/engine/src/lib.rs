@@ -5,6 +5,8 @@ pub mod audit;
 pub mod direct;
 mod drive;
 mod error;
+mod files;
+pub mod fix;
 mod git;
 mod home;
 mod journal;

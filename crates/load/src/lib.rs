@@ -2,8 +2,10 @@
 //!
 //! Bad input never stops a load: it gives a partial plan and findings.
 
+pub mod corpus;
 pub mod cron;
 pub mod discover;
+pub mod edit;
 mod native;
 mod project;
 pub mod reader;

@@ -110,10 +110,16 @@ impl Snapshot {
             return Ok(file.clone());
         }
         let text = match (self.given.get(path), &self.root) {
-            (Some(text), _) => text.clone(),
+            (Some(_), _) => String::new(),
             (None, Some(root)) => read_as(&root.join(path), path)?,
             (None, None) => return Err(ReadError::io(path, io::ErrorKind::NotFound.into())),
         };
+        self.add(path, text)
+    }
+
+    /// Takes in a file that the caller has read from below the root.
+    pub(crate) fn add(&mut self, path: &str, text: String) -> Result<Arc<SourceFile>, ReadError> {
+        let text = self.given.get(path).cloned().unwrap_or(text);
         self.bytes += text.len();
         if self.bytes > DEFINITION_BYTES {
             return Err(ReadError::DefinitionTooLarge(path.to_owned()));
@@ -150,7 +156,7 @@ pub fn read_text(path: &Path) -> Result<String, ReadError> {
     read_as(path, &path.display().to_string())
 }
 
-fn read_as(path: &Path, shown: &str) -> Result<String, ReadError> {
+pub(crate) fn read_as(path: &Path, shown: &str) -> Result<String, ReadError> {
     let read = |file: File| {
         let mut bytes = Vec::with_capacity((file.metadata()?.len() as usize).min(FILE_BYTES) + 1);
         file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)

@@ -15,6 +15,11 @@ pub fn closest<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S
         .map(|(_, candidate)| candidate)
 }
 
+/// Insertions, deletions, substitutions and swaps.
+pub fn distance(a: &str, b: &str) -> usize {
+    strsim::osa_distance(a, b)
+}
+
 pub fn did_you_mean<S: AsRef<str>>(
     name: &str,
     candidates: impl IntoIterator<Item = S>,

@@ -70,6 +70,8 @@ pub struct Activity {
 
 #[derive(Clone, Debug, Default)]
 pub struct Contract {
+    /// The map that holds it, or would.
+    pub home: Span,
     pub reads: IndexMap<String, Span>,
     pub writes: Declarations,
     /// Nobody wrote it down; it is what the steps were seen to use.

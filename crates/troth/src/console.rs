@@ -46,7 +46,9 @@ impl Console {
     }
 
     pub(crate) fn json(self, document: &impl Serialize) {
-        _ = writeln!(std::io::stdout(), "{:#}", json!(document));
+        _ = std::io::stdout().write_all(
+            (serde_json::to_string_pretty(document).unwrap_or_default() + "\n").as_bytes(),
+        );
     }
 
     pub(crate) fn say(self, text: &str) {

@@ -5,6 +5,7 @@ mod console;
 mod progress;
 mod prompt;
 mod render;
+mod schemas;
 
 use std::process::ExitCode;
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=.troth/project.schema.json
 # Steps run in the folder that holds this file. Every key is optional.
 
 agents:

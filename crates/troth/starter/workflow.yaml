@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=.troth/workflow.schema.json
 workflow: hello
 description: Look around, and say what is here.
 inputs:

@@ -131,11 +131,10 @@ impl<'a> Builder<'a> {
             );
         }
         self.block(&activity.steps);
-        activity
-            .idle_tests
-            .iter()
-            .for_each(|test| self.read_as(ReadKind::Gate, test, Formula::TRUE));
-        activity.mentions.iter().for_each(|mention| self.read(mention));
+        // Prose speaks of the activity as a whole, so a value that it names need not be there at the end.
+        for prose in activity.idle_tests.iter().chain(&activity.mentions) {
+            self.read_as(ReadKind::Gate, prose, Formula::TRUE);
+        }
         let mut routing = Routing {
             activity: index,
             node: self.at,

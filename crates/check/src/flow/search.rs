@@ -143,12 +143,8 @@ impl<'a> Flow<'a> {
         match &self.nodes[node].action {
             _ if node == START => self.logic.before(condition, |name| {
                 Some(match context.variables.get(name) {
-                    _ if context.is_owned(name) => {
-                        if context.is_seeded(name) {
-                            Known::Present
-                        } else {
-                            Known::Nothing
-                        }
+                    _ if context.is_owned(name) || context.is_written_aside(name) => {
+                        if context.is_seeded(name) { Known::Present } else { Known::Nothing }
                     }
                     Some(declared) => {
                         declared.default.clone().map_or(Known::Absent, Known::Constant)

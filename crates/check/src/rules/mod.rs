@@ -56,12 +56,16 @@ fn weigh(plan: &Plan, finding: Finding) -> Option<Finding> {
     if activity.is_some_and(|activity| activity.allow.contains(&finding.rule)) {
         return None;
     }
+    let writers = || {
+        plan.activities.values().filter(|each| {
+            finding.variable.as_ref().is_some_and(|name| each.contract.writes.contains_key(name))
+        })
+    };
     let is_tolerated = plan.delegation.is_some()
         && match finding.rule {
             Rule::ConflictingDeclaration | Rule::UndeclaredUse => false,
-            // What no activity writes depends on every contract, and not only on the reader's.
             rule if rule.is_about_contracts() => {
-                plan.activities.values().any(|each| each.contract.is_inferred)
+                activity.into_iter().chain(writers()).any(|each| each.contract.is_inferred)
             }
             _ => true,
         };

@@ -25,9 +25,14 @@ pub(super) fn check<'a>(context: &Context<'a>, report: &mut Report<'a>) {
         let help = meant.map(|meant| format!("did you mean `{meant}`?"));
         Finding::new(Rule::UnwrittenRead, span, message).variable(name).help(help)
     };
+    // An agent can hand back only what its contract declares, so no other write reaches a reader.
+    let is_supplied = |name: &str| match context.is_delegated() {
+        true => context.is_owned(name) || context.variables.contains_key(name),
+        false => context.has_source(name),
+    };
     for usage in &context.activities {
         for (name, span) in
-            usage.activity.contract.reads.iter().filter(|(name, _)| !context.has_source(name))
+            usage.activity.contract.reads.iter().filter(|(name, _)| !is_supplied(name))
         {
             let is_needed = context.is_delegated() || usage.reads.contains(name.as_str());
             if is_needed && !report.is_explained(usage.index, name) {

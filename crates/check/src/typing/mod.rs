@@ -17,6 +17,7 @@ use crate::context::{Context, Report};
 pub(crate) struct Types<'a> {
     inferred: IndexMap<*const Expr, (&'a Expr, Type), FxBuildHasher>,
     optional_fields: FxHashSet<*const Expr>,
+    pub assigned: std::collections::HashMap<&'a str, Type>,
 }
 
 impl<'a> Types<'a> {

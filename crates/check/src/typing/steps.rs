@@ -70,9 +70,16 @@ impl<'a> Typer<'a, '_> {
     }
 
     fn assign(&mut self, entries: &'a [Entry]) {
-        entries
-            .iter()
-            .for_each(|entry| self.expect(&entry.value, &self.declared(&entry.name), &entry.name));
+        for Entry { name, value, .. } in entries {
+            self.expect(value, &self.declared(name), name);
+            self.note_assigned(name, self.types.of(value));
+        }
+    }
+
+    fn note_assigned(&mut self, name: &'a str, ty: Type) {
+        if ty != Type::Any && ty != Type::Null {
+            self.types.assigned.entry(name).or_insert(ty);
+        }
     }
 
     fn effect(&mut self, effect: &'a Effect) -> Option<Type> {
@@ -217,6 +224,7 @@ impl<'a> Typer<'a, '_> {
         self.with_local(each.item.as_ref().map_or("", |item| &item.name), element, |typer| {
             typer.block(&each.body);
             for Entry { name, span, value } in &each.collect {
+                typer.note_assigned(name, Type::array(Type::Any));
                 match typer.declared(name) {
                     Type::Array(items) => typer.expect(value, &items, &format!("{name}[]")),
                     other if fits(&Type::array(Type::Any), &other) => _ = typer.infer(value),

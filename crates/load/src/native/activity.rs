@@ -61,6 +61,7 @@ impl Loader<'_> {
             None => {
                 let reads = reader.names(fields.get("reads"));
                 let contract = Contract {
+                    home: fields.whole,
                     reads: reads.into_iter().map(|read| (read.name, read.span)).collect(),
                     writes: reader.declarations(fields.get("writes")),
                     is_inferred: false,

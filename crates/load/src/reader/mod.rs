@@ -17,7 +17,9 @@ pub struct Reader {
 
 /// The entries of a map whose keys are fixed.
 pub struct Fields<'a> {
+    /// Its first key, which is where a fault of the whole map is shown.
     pub span: Span,
+    pub whole: Span,
     what: &'a str,
     entries: Vec<(&'a str, &'a Named, &'a Node)>,
     /// A key was not understood, and may be the one that seems to be missing.
@@ -67,7 +69,13 @@ impl Reader {
     /// Reads a map with fixed keys. A misspelt key is reported, then read as the key it resembles.
     pub fn fields<'a>(&self, node: &'a Node, what: &'a str, keys: &[&'a str]) -> Fields<'a> {
         let span = node.entries().first().map_or(node.span, |(key, _)| key.span);
-        let mut fields = Fields { span, what, entries: Vec::new(), is_doubtful: !node.is_map() };
+        let mut fields = Fields {
+            span,
+            whole: node.span,
+            what,
+            entries: Vec::new(),
+            is_doubtful: !node.is_map(),
+        };
         if !node.is_map() {
             self.wrong::<()>(node, &format!("{what}, which is a map"));
         }

@@ -8,14 +8,25 @@
     reason = "a benchmark prints, and stops at any fault"
 )]
 
+mod check;
 mod gate;
 mod step;
 
-use std::time::{Duration, Instant};
+use std::{
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+const TROTH: &str = env!("CARGO_BIN_EXE_troth");
 
 fn main() {
-    let benchmarks: &[(&str, fn())] =
-        &[("step", step::run), ("summary", gate::summary), ("calls", gate::calls)];
+    let benchmarks: &[(&str, fn())] = &[
+        ("step", step::run),
+        ("corpus", check::corpus),
+        ("scale", check::scale),
+        ("summary", gate::summary),
+        ("calls", gate::calls),
+    ];
     let wanted: Vec<_> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     for (name, benchmark) in benchmarks {
@@ -37,6 +48,26 @@ fn time<T>(work: impl FnOnce() -> T) -> Duration {
     let took = began.elapsed();
     drop(result);
     took
+}
+
+fn time_command(command: &mut Command) -> Duration {
+    time(|| {
+        assert!(
+            command.stdout(Stdio::null()).status().unwrap().code().is_some_and(|code| code <= 1)
+        )
+    })
+}
+
+/// Python's own few megabytes are the least that this can show.
+fn peak_memory(command: &Command) {
+    let script = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss // 1000)";
+    let output = Command::new("python3")
+        .args(["-c", script])
+        .arg(command.get_program())
+        .args(command.get_args())
+        .output()
+        .unwrap();
+    println!("  peak memory: {} MB", String::from_utf8_lossy(&output.stdout).trim());
 }
 
 /// Takes turns between the two, so that a slow moment falls on both, and prints the medians.

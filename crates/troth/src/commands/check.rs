@@ -1,24 +1,27 @@
-//! `troth check`
+//! `troth check` and `troth graph`: the commands that only read workflows.
 
 use std::{io::Write, path::PathBuf};
 
 use serde_json::json;
-use troth_engine::{Result, survey::Survey};
+use troth_engine::{Error, Result, survey::Survey};
 use troth_plan::suggest::count;
 
 use crate::{
     console::{Console, Exit},
-    render::findings,
+    render::{self, findings},
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Check {
-    /// Workflow files, or folders to search
+    /// Workflow files, folders to search, or workflow-server corpora
     #[arg(default_value = ".")]
     paths: Vec<PathBuf>,
     /// Make warnings count
     #[arg(long)]
     strict: bool,
+    /// Write missing contracts and correct stale ones first
+    #[arg(long)]
+    fix: bool,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -28,29 +31,88 @@ enum Format {
     #[default]
     Text,
     Json,
+    Sarif,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Graph {
+    workflow: PathBuf,
+    #[arg(long, value_enum, default_value_t)]
+    format: Drawing,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Drawing {
+    #[default]
+    Mermaid,
+    Svg,
 }
 
 impl Check {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let console = Console { is_json: console.is_json || self.format == Format::Json };
-        let survey = match Survey::of(&self.paths) {
-            Ok(survey) => survey,
-            Err(error) => return Ok(console.fail(&error)),
-        };
-        let all: Vec<_> = survey.parts.iter().flat_map(|part| &part.findings).collect();
-        if console.is_json {
-            let entries: Vec<_> = survey.parts.iter().flat_map(findings::entries).collect();
-            console.json(&json!({ "workflows": survey.workflows, "activities": survey.activities, "findings": entries }));
-        } else {
+        Ok(self.check(console).unwrap_or_else(|error| console.fail(&error)))
+    }
+
+    fn check(&self, console: Console) -> Result<Exit> {
+        let fixed = if self.fix { troth_engine::fix::fix(&self.paths)? } else { Vec::new() };
+        let fixed: Vec<_> = fixed.iter().map(|path| render::path(path)).collect();
+        fixed.iter().for_each(|path| console.note(&format!("fixed {path}")));
+        let survey = Survey::of(&self.paths)?;
+        let (workflows, activities) =
+            (survey.plans().count(), survey.plans().map(|plan| plan.activities.len()).sum());
+        let entries = || {
             survey
                 .parts
                 .iter()
-                .for_each(|part| _ = write!(anstream::stdout(), "{}", findings::text(part)));
-            let (workflows, activities) =
-                (count(survey.workflows, "workflow"), count(survey.activities, "activity"));
-            console
-                .say(&format!("checked {workflows} with {activities}: {}", findings::tally(&all)));
+                .flat_map(|part| findings::entries(&part.examined))
+                .collect::<Vec<_>>()
+        };
+        if self.format == Format::Sarif {
+            console.json(&render::sarif::log(&entries()));
+        } else if console.is_json {
+            console.json(&findings::Document { workflows, activities, findings: entries(), fixed });
+        } else {
+            survey.parts.iter().for_each(|part| {
+                _ = write!(anstream::stdout(), "{}", findings::text(&part.examined))
+            });
+            let tally = findings::tally(&survey.findings().collect::<Vec<_>>());
+            console.say(&format!(
+                "checked {} with {}: {tally}",
+                count(workflows, "workflow"),
+                count(activities, "activity")
+            ));
         }
-        Ok(Exit::yes_if(!all.iter().any(|finding| self.strict || finding.is_error())))
+        let exit =
+            Exit::yes_if(!survey.findings().any(|finding| self.strict || finding.is_error()));
+        // The process ends here, so freeing a corpus piece by piece would only cost time.
+        std::mem::forget(survey);
+        Ok(exit)
+    }
+}
+
+impl Graph {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let mut parts = Survey::of(std::slice::from_ref(&self.workflow))?.parts;
+        let Some(part) = parts.pop().filter(|part| parts.is_empty() && part.plans.len() == 1)
+        else {
+            return Err(Error::Usage(format!(
+                "`{}` does not name exactly one workflow",
+                self.workflow.display()
+            )));
+        };
+        let Some(plan) = part.plans.first().filter(|plan| !plan.is_partial) else {
+            return Err(Error::Unchecked(Box::new(part.examined)));
+        };
+        let graph = match self.format {
+            Drawing::Mermaid => render::graph::mermaid(plan, &part.examined.sources),
+            Drawing::Svg => render::graph::svg(plan, &part.examined.sources),
+        };
+        console.answer(
+            &json!({ "workflow": plan.name, "format": self.format, "graph": graph }),
+            |_| graph.clone(),
+        );
+        Ok(Exit::Success)
     }
 }

@@ -1,4 +1,4 @@
-//! `troth init`
+//! `troth init` and `troth schema`: what a new project starts from.
 
 use std::{
     fs::{self, File},
@@ -9,7 +9,10 @@ use std::{
 use serde_json::json;
 use troth_engine::{Error, Result};
 
-use crate::console::{Console, Exit};
+use crate::{
+    console::{Console, Exit},
+    schemas::Format,
+};
 
 const FILES: [(&str, &str); 2] = [
     ("troth.yaml", include_str!("../../starter/project.yaml")),
@@ -22,11 +25,29 @@ pub(crate) struct Init {
     folder: PathBuf,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Schema {
+    #[arg(value_parser = super::one_of::<Format>())]
+    format: Format,
+}
+
+impl Schema {
+    pub(super) fn run(self, console: Console) -> Exit {
+        console.json(&self.format.schema());
+        Exit::Success
+    }
+}
+
 impl Init {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let (mut created, mut kept) = (Vec::new(), Vec::new());
-        for (name, text) in FILES {
-            let path = self.folder.join(name);
+        let schemas = <Format as strum::VariantArray>::VARIANTS.iter().map(|format| {
+            (format!(".troth/{format}.schema.json"), format!("{:#}\n", format.schema()))
+        });
+        for (name, text) in
+            FILES.map(|(name, text)| (name.to_owned(), text.to_owned())).into_iter().chain(schemas)
+        {
+            let path = self.folder.join(&name);
             let create = || {
                 fs::create_dir_all(path.parent().unwrap_or(&self.folder))?;
                 File::create_new(&path)?.write_all(text.as_bytes())

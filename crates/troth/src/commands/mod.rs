@@ -26,6 +26,10 @@ pub(crate) enum Command {
     Init(init::Init),
     /// Find what is wrong with workflows, without running them
     Check(check::Check),
+    /// Draw a workflow's activities and routes
+    Graph(check::Graph),
+    /// Print the JSON Schema of a file format
+    Schema(init::Schema),
     /// Check a workflow and run it
     Run(run::Start),
     /// List runs, newest first
@@ -60,6 +64,8 @@ impl Command {
         match self {
             Self::Init(command) => command.run(console),
             Self::Check(command) => command.run(console),
+            Self::Graph(command) => command.run(console),
+            Self::Schema(command) => Ok(command.run(console)),
             Self::Run(command) => command.run(console),
             Self::Runs(command) => command.run(console),
             Self::Show(command) => command.run(console),

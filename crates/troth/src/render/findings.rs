@@ -5,7 +5,15 @@ use serde::Serialize;
 use troth_engine::Examined;
 use troth_plan::{Finding, Rule, Severity, Span, suggest::count};
 
-/// The JSON keys here are a promise.
+/// The JSON keys here, and in the types below, are a promise.
+#[derive(Debug, Serialize)]
+pub(crate) struct Document<'a> {
+    pub workflows: usize,
+    pub activities: usize,
+    pub findings: Vec<Entry<'a>>,
+    pub fixed: Vec<String>,
+}
+
 #[derive(Debug, Serialize)]
 pub(crate) struct Entry<'a> {
     pub rule: Rule,
@@ -38,12 +46,14 @@ pub(crate) struct Related<'a> {
 }
 
 pub(crate) fn entries(examined: &Examined) -> Vec<Entry<'_>> {
+    let paths: Vec<_> =
+        examined.sources.iter().map(|file| super::path(&examined.root.join(&file.path))).collect();
     let place = |span: Span| {
         examined.sources.get(span.file).map_or_else(Place::default, |file| {
             let ((line, column), (end_line, end_column)) =
                 (file.position(span.start), file.position(span.end));
             Place {
-                file: super::path(&examined.root.join(&file.path)),
+                file: paths.get(file.id.0 as usize).cloned().unwrap_or_default(),
                 line,
                 column,
                 end_line,

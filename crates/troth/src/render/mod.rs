@@ -4,7 +4,9 @@ pub(crate) mod action;
 pub(crate) mod audit;
 pub(crate) mod events;
 pub(crate) mod findings;
+pub(crate) mod graph;
 pub(crate) mod run;
+pub(crate) mod sarif;
 
 use std::{path::Path, time::Duration};
 

@@ -4,7 +4,11 @@
 
 mod audit;
 mod bad_input;
+mod check;
+mod corpus;
+mod docs;
 mod durability;
 mod questions;
+mod soundness;
 mod steps;
 mod support;

@@ -290,3 +290,19 @@ pub(crate) fn has_bubblewrap() -> bool {
         Command::new("bwrap").args(["--unshare-all", "--ro-bind", "/", "/", "true"]).output();
     has("a working bubblewrap", works.is_ok_and(|output| output.status.success()))
 }
+
+/// Public test data, which lives beside the repository.
+pub(crate) fn data(path: &str) -> Option<PathBuf> {
+    let path = repository().join("../shared/data").join(path);
+    has(&path.display().to_string(), path.exists()).then_some(path)
+}
+
+/// The rows of a tab-separated file, without its header.
+pub(crate) fn rows(path: &Path) -> Vec<Vec<String>> {
+    fs::read_to_string(path)
+        .unwrap()
+        .lines()
+        .skip(1)
+        .map(|line| line.split('\t').map(str::to_owned).collect())
+        .collect()
+}

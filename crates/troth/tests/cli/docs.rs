@@ -1,0 +1,91 @@
+//! The docs and the schemas say what the program does.
+
+use std::fs;
+
+use strum::VariantArray;
+use troth_plan::Rule;
+
+use crate::support::*;
+
+/// The YAML blocks of a page, or of part of one.
+pub(crate) fn yaml_blocks(markdown: &str) -> Vec<&str> {
+    markdown.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap()).collect()
+}
+
+pub(crate) fn page(name: &str) -> String {
+    fs::read_to_string(repository().join("docs").join(name)).unwrap()
+}
+
+#[track_caller]
+pub(crate) fn assert_fits_schema(format: &str, yaml: &str) {
+    let schema = serde_json::from_str(
+        &fs::read_to_string(repository().join(format!("schemas/{format}.schema.json"))).unwrap(),
+    )
+    .unwrap();
+    let document = troth_load::yaml::parse_text(Default::default(), &dedent(yaml)).0.to_value();
+    jsonschema::validate(&schema, &document).unwrap_or_else(|error| panic!("{error}\n{yaml}"));
+}
+
+/// A workflow around some activities, as `docs/rules.md` describes it.
+pub(crate) fn around(activities: &str) -> String {
+    let activities: String = dedent(activities).lines().map(|line| format!("  {line}\n")).collect();
+    format!(
+        "workflow: flow\nstart: a\ninputs: {{ flag: boolean, size: {{ type: string, enum: [s, m, l] }} }}\nactivities:\n{activities}"
+    )
+}
+
+#[test]
+fn every_rule_has_an_example_that_fires_and_a_near_miss_that_does_not() {
+    let page = page("rules.md");
+    for rule in Rule::VARIANTS {
+        let section = page
+            .split("\n## ")
+            .find(|section| section.starts_with(&format!("{rule}\n")))
+            .unwrap_or_else(|| panic!("{rule}"));
+        let [failing, fixed] = yaml_blocks(section)[..] else {
+            panic!("{rule} needs two examples")
+        };
+        let findings =
+            Project::with_flow(&around(failing)).json(1, &["check", "--strict"])["findings"]
+                .clone();
+        assert_eq!(each(&findings, "rule"), [rule.to_string()], "{findings:#}");
+        assert_has(
+            section.lines().nth(2).unwrap(),
+            &format!(" {}:", text(&findings[0]["severity"])),
+        );
+        Project::with_flow(&around(fixed)).troth(&["check", "--strict"]).exits(0);
+        assert_fits_schema("workflow", &around(fixed));
+    }
+}
+
+#[test]
+fn the_manual_s_workflow_and_the_examples_are_clean() {
+    let page = page("workflows.md");
+    Project::with_flow(yaml_blocks(&page)[0]).troth(&["check", "--strict"]).exits(0);
+    assert_fits_schema("workflow", yaml_blocks(&page)[0]);
+    let examples = repository().join("examples");
+    Project::new().troth(&["check", "--strict", examples.to_str().unwrap()]).exits(0);
+    for (kind, format) in [(".troth", "workflow"), (".test", "test")] {
+        for file in troth_load::discover::files(&examples, kind).unwrap() {
+            assert_fits_schema(format, &fs::read_to_string(file).unwrap());
+        }
+    }
+}
+
+#[test]
+fn the_published_schemas_are_the_ones_that_init_wires_up() {
+    let project = Project::new();
+    project.troth(&["init"]).exits(0);
+    for format in ["workflow", "project", "test", "lane", "decision"] {
+        let published =
+            fs::read_to_string(repository().join(format!("schemas/{format}.schema.json"))).unwrap();
+        assert!(
+            project.read(&format!(".troth/{format}.schema.json")) == published,
+            "run `troth schema {format} > schemas/{format}.schema.json`"
+        );
+    }
+    assert_has(project.read("hello.troth.yaml"), "$schema=.troth/workflow.schema.json");
+    assert_fits_schema("project", &project.read("troth.yaml"));
+    let misspelt = json!({ "workflow": "w", "activities": { "a": { "stpes": [] } } });
+    assert!(!jsonschema::is_valid(&project.json(0, &["schema", "workflow"]), &misspelt));
+}

@@ -63,6 +63,11 @@ impl Bounds {
         Self::new(timeout, self.stops.clone())
     }
 
+    /// The same stops, with a timeout that starts now and ends no later than this one.
+    pub fn within(&self, timeout: Duration) -> Self {
+        self.renewed(timeout.min(self.time_left()))
+    }
+
     pub fn with_stop(&self, stop: Stop) -> Self {
         Self { stops: [&self.stops[..], &[stop]].concat(), ..*self }
     }

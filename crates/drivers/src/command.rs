@@ -121,11 +121,22 @@ pub fn run(request: &Map, ok: &ExitCodes, setting: Setting<'_>) -> Result<Output
     let mut command = prepare(request, setting)?;
     let program = format!("`{}`", command.get_program().display());
     let input = request.get("stdin").map(value::text).unwrap_or_default();
+    complete(&mut command, &program, &input, ok, setting)
+}
+
+/// Runs a prepared process to its end. Messages call it `program`.
+pub fn complete(
+    command: &mut Command,
+    program: &str,
+    input: &str,
+    ok: &ExitCodes,
+    setting: Setting<'_>,
+) -> Result<Output, Failure> {
     let (mut out, mut err) = (Captured::default(), Captured::default());
     let capture = |stream, bytes: &[u8]| {
         if stream == Stream::Out { out.push(bytes) } else { err.push(bytes) }
     };
-    let exit = spawn(&mut command)?.finish(input.as_bytes(), setting.bounds, capture);
+    let exit = spawn(command)?.finish(input.as_bytes(), setting.bounds, capture);
     let (stdout, stderr) = (out.text(setting), err.text(setting));
     let (mut failure, code) = match exit {
         Ok(Exit::Code(code)) if ok.accepts(code.into()) => {
@@ -135,7 +146,7 @@ pub fn run(request: &Map, ok: &ExitCodes, setting: Setting<'_>) -> Result<Output
         Ok(Exit::Signal(signal)) => {
             (Failure::in_doubt(format!("{program} was killed by signal {signal}")), 128 + signal)
         }
-        Ok(Exit::Halted(halt)) => (halt.failure(&program), 124),
+        Ok(Exit::Halted(halt)) => (halt.failure(program), 124),
         Err(error) => (Failure::in_doubt(format!("lost track of {program}: {error}")), -1),
     };
     failure.message += &last_words(if stderr.trim().is_empty() { &stdout } else { &stderr });
@@ -144,7 +155,8 @@ pub fn run(request: &Map, ok: &ExitCodes, setting: Setting<'_>) -> Result<Output
     Err(failure)
 }
 
-fn output(
+/// The result of a command that ended in this way.
+pub fn output(
     code: i32,
     (stdout, is_out_cut): (String, bool),
     (stderr, is_err_cut): (String, bool),

@@ -2,6 +2,7 @@
 
 mod bounds;
 pub mod command;
+pub mod harness;
 pub mod http;
 pub mod mcp;
 pub mod process;

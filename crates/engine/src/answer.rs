@@ -39,7 +39,16 @@ impl Engine {
             set: reply.set.iter().map(typed).collect(),
             channel: reply.channel,
         };
-        let roles = self.policy(&journal.run).roles(&self.user).to_vec();
+        let mut roles = self.policy(&journal.run).roles(&self.user).to_vec();
+        // A test case stands for whoever may answer.
+        roles.extend(
+            journal
+                .run
+                .questions
+                .iter()
+                .flat_map(|question| question.roles.clone())
+                .filter(|_| self.is_rehearsal()),
+        );
         self.append_as_person(&mut journal, &Command::Answer { answer, roles })?;
         self.topmost(run)
     }

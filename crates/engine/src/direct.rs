@@ -10,8 +10,8 @@ use troth_machine::{Call, Caller, Event, Principal, Record, Run, Site, Status, T
 use troth_plan::{Class, Map, Value, bind_arguments, suggest};
 
 use crate::{
-    Attendant, Engine, Error, Result, Workflow, report::QuestionReport, start::Origin,
-    workflow::current_project,
+    Attendant, Engine, Error, Result, Workflow, drive::Occasion, report::QuestionReport,
+    start::Origin, workflow::current_project,
 };
 
 const WORKFLOW: &str = "direct";
@@ -103,7 +103,7 @@ impl Engine {
             step: "call".to_owned(),
             iteration: Vec::new(),
         };
-        let verdict = self.rule(run, &site, &mut call, false)?.verdict();
+        let verdict = self.rule(run, &site, &mut call, Occasion::DryRun)?.verdict();
         let capability = run.definition.project.capabilities.get(&call.capability);
         let driver = capability
             .and_then(|each| each.drivers.first())
@@ -121,6 +121,10 @@ impl Engine {
             action.result = Value::Null;
         }
         Ok(action)
+    }
+
+    pub(crate) fn explain_to_caller(&self, run: &str, seq: u64, view: View) -> Result<Action> {
+        self.describe(&self.run(run)?, &self.records(run)?, seq, view)
     }
 
     fn describe(&self, run: &Run, records: &[Record], seq: u64, view: View) -> Result<Action> {

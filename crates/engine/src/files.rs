@@ -31,3 +31,7 @@ pub(crate) fn replace(path: &Path, text: &str) -> Result<()> {
     };
     write().map_err(Error::io("write", path))
 }
+
+pub(crate) fn digest(path: &Path) -> Result<String> {
+    File::open(path).and_then(troth_plan::digest::sha256_of).map_err(Error::io("read", path))
+}

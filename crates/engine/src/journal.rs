@@ -114,7 +114,7 @@ impl<'e> Journal<'e> {
         principal: Principal,
         command: &Command,
     ) -> Result<()> {
-        let at = Timestamp::now();
+        let at = self.engine.now();
         for event in decide(&self.run, command, at)? {
             self.fold(Record { at, source, principal: principal.clone(), event });
         }

@@ -1,6 +1,7 @@
 //! The one service layer. The command line and the servers are thin adapters over [`Engine`].
 
 mod answer;
+mod attached;
 pub mod audit;
 pub mod direct;
 mod drive;
@@ -12,6 +13,7 @@ mod home;
 mod journal;
 mod notify;
 mod permissions;
+pub mod rehearsal;
 pub mod report;
 mod start;
 mod stored;
@@ -22,16 +24,19 @@ mod worktree;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 pub use troth_drivers::Stop;
+pub use troth_drivers::harness::link;
 use troth_drivers::mcp::Servers;
 use troth_gate::Secrets;
 use troth_ledger::{Sqlite, Store};
-use troth_machine::{Record, Run};
+use troth_machine::{Outcome, Record, Run, Site};
 use troth_plan::{Definition, Project};
 
 pub use self::{
     answer::Reply,
+    drive::agent::Offer,
     error::{Error, Result},
     home::Home,
     start::Started,
@@ -50,6 +55,8 @@ pub struct Engine {
     /// By project folder.
     policies: Mutex<HashMap<PathBuf, permissions::Cached>>,
     servers: Servers,
+    /// In a rehearsal nothing waits: this is the time that it has skipped to.
+    rehearsal_clock: Option<Mutex<Timestamp>>,
 }
 
 /// Whoever is present while a run is driven.
@@ -59,6 +66,18 @@ pub trait Attendant: Sync {
 
     /// Hears of trouble that does not change the run.
     fn warn(&self, _message: &str) {}
+
+    /// Whether agent steps are offered here, and no harness is started for them.
+    fn takes_tasks(&self) -> bool {
+        false
+    }
+
+    fn offer(&self, _offer: Offer) {}
+
+    /// The outcome of the effect at `site`, where it is not to be performed.
+    fn stand_in(&self, _run: &Run, _site: &Site) -> Option<Outcome> {
+        None
+    }
 }
 
 /// Nobody is watching.
@@ -74,7 +93,36 @@ impl Engine {
             definitions: Mutex::default(),
             policies: Mutex::default(),
             servers: Servers::default(),
+            rehearsal_clock: None,
         })
+    }
+
+    /// Refuses a process that an agent step of this state folder has started. This stops a slip;
+    /// only confinement stops an agent that sets out to get round it.
+    pub fn refuse_agents(&self) -> Result<()> {
+        if std::env::var_os(drive::agent::HOME_VARIABLE)
+            .is_some_and(|home| home == self.home.path())
+        {
+            return Err(Error::Denied(
+                "an agent cannot act as a person; use the tools of its step".to_owned(),
+            ));
+        }
+        Ok(())
+    }
+
+    fn is_rehearsal(&self) -> bool {
+        self.rehearsal_clock.is_some()
+    }
+
+    fn now(&self) -> Timestamp {
+        self.rehearsal_clock
+            .as_ref()
+            .map_or_else(Timestamp::now, |skipped| Timestamp::now().max(*skipped.lock()))
+    }
+
+    /// Says whether time could be skipped.
+    fn skip_to(&self, time: Timestamp) -> bool {
+        self.rehearsal_clock.as_ref().map(|skipped| *skipped.lock() = time).is_some()
     }
 }
 

@@ -19,7 +19,9 @@ impl Engine {
             on.contains(&run.status().to_string())
                 && !matches!(run.start.caller, Caller::Parent { .. } | Caller::Decision { .. })
         };
-        let Some(notify) = project.notify.as_ref().filter(|notify| is_wanted(&notify.on)) else {
+        let Some(notify) =
+            project.notify.as_ref().filter(|notify| is_wanted(&notify.on) && !self.is_rehearsal())
+        else {
             return Ok(());
         };
         let request = json!({ "argv": notify.command, "stdin": format!("{}\n", json!(self.report_on(run)?)) });

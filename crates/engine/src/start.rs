@@ -42,6 +42,11 @@ impl Engine {
         self.start_from(workflow, inputs, Origin::default())
     }
 
+    /// Stores a run for whoever will drive it, and gives its id.
+    pub(crate) fn record(&self, mut started: Started<'_>) -> Result<String> {
+        started.journal.transact(&(), |journal| Ok(journal.run.id.clone()))
+    }
+
     pub(crate) fn start_from(
         &self,
         workflow: &Workflow,
@@ -68,7 +73,7 @@ impl Engine {
             worktree: None,
         };
         home::create_folder(Path::new(&places.dir))?;
-        if definition.plan.uses_worktree {
+        if definition.plan.uses_worktree && !self.is_rehearsal() {
             worktree::create(&id, &folder.join("worktree"), &mut places, &definition.project)?;
         }
 

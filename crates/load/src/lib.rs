@@ -2,6 +2,7 @@
 //!
 //! Bad input never stops a load: it gives a partial plan and findings.
 
+pub mod cases;
 pub mod corpus;
 pub mod cron;
 pub mod discover;

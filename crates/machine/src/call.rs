@@ -18,6 +18,9 @@ pub struct Call {
     /// The id that the agent's transcript gives the call.
     #[serde(default, skip_serializing_if = "is_default")]
     pub harness_id: Option<String>,
+    /// The agent's own name for the request, by which a resent one is known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request_id: Option<String>,
     /// The id of the token that was shown for it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub token: Option<String>,
@@ -42,6 +45,7 @@ impl Call {
             args,
             agent: None,
             harness_id: None,
+            request_id: None,
             token: None,
             ruling: Ruling::default(),
             repeatable: false,

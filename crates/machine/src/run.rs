@@ -248,6 +248,11 @@ impl Run {
         })
     }
 
+    /// The attempts at `site` that have failed.
+    pub fn failures(&self, site: &Site) -> u32 {
+        self.strand_at(site).map_or(0, |(_, strand)| strand.history.failures)
+    }
+
     /// What the agent at `site` has used in this step.
     pub fn usage_at(&self, site: &Site) -> Usage {
         self.strand_at(site).map(|(_, strand)| strand.history.usage).unwrap_or_default()

@@ -87,7 +87,7 @@ fn declaration() -> Value {
 }
 
 fn command_keys() -> Value {
-    json!({ "cwd": text(), "env": map(text()), "stdin": text(), "ok": { "type": ["array", "integer", "string"] } })
+    json!({ "cwd": text(), "env": map(text()), "stdin": {}, "ok": { "type": ["array", "integer", "string"] } })
 }
 
 fn step() -> Value {

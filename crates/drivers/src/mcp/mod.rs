@@ -1,6 +1,7 @@
 //! The Model Context Protocol, in the revisions 2025-11-25 and 2026-07-28.
 
 mod client;
+pub mod host;
 mod remote;
 mod stdio;
 

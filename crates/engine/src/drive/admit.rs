@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use troth_gate::{Admission, Circumstances, Permit};
-use troth_machine::{Call, Caller, Command, Principal, Request, Run, Site, Source};
+use troth_machine::{Call, Command, Principal, Request, Run, Site, Source};
 use troth_plan::{Effect, EffectKind, Map, RateLimit, builtin, digest::sha256, limits, suggest};
 
 use super::Drive;
@@ -19,6 +19,15 @@ pub(crate) struct Launch {
     pub permit: Permit,
     pub kind: EffectKind,
     pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Occasion {
+    /// Uses up nothing.
+    DryRun,
+    Unattended,
+    /// An agent in an editor takes the agent steps, and a person is beside it.
+    Attached,
 }
 
 impl Launch {
@@ -47,10 +56,12 @@ impl Drive<'_> {
         mut call: Call,
     ) -> Result<Option<Launch>> {
         let run = &journal.run;
-        let admission = self.engine.rule(run, &site, &mut call, true)?;
+        let occasion =
+            if self.attendant.takes_tasks() { Occasion::Attached } else { Occasion::Unattended };
+        let admission = self.engine.rule(run, &site, &mut call, occasion)?;
         let own = run.step(&site).and_then(|step| step.effect()).filter(|_| call.agent.is_none());
         let kind = own.map_or(EffectKind::Call, |effect| effect.kind.clone());
-        let timeout = timeout(run, own, &call);
+        let timeout = timeout(run, own, &call, occasion);
         let (seq, principal) = (run.length, call.principal(&run.start.principal));
         let source = if call.agent.is_some() { Source::Agent } else { Source::Engine };
         let command = Command::Call {
@@ -73,13 +84,13 @@ impl Drive<'_> {
 }
 
 impl Engine {
-    /// Rules on a call and fills in what the engine knows of it. A dry run does not `count`.
+    /// Rules on a call and fills in what the engine knows of it.
     pub(crate) fn rule(
         &self,
         run: &Run,
         site: &Site,
         call: &mut Call,
-        counts: bool,
+        occasion: Occasion,
     ) -> Result<Admission> {
         let capability = run.definition.project.capabilities.get(&call.capability);
         let effect = run.step(site).and_then(|step| step.effect());
@@ -97,8 +108,12 @@ impl Engine {
             .iter()
             .any(|driver| driver.workflow().is_some())
             .then(|| child_id(run, site, call, repeats));
+        // An attached agent is simply offered its task again.
+        let is_repeatable = |effect: &Effect| {
+            effect.is_idempotent || (effect.agent().is_some() && occasion == Occasion::Attached)
+        };
         call.repeatable = capability.is_some_and(|capability| capability.is_repeatable())
-            || effect.is_some_and(|effect| call.agent.is_none() && is_repeatable_step(run, effect))
+            || effect.is_some_and(|effect| call.agent.is_none() && is_repeatable(effect))
             || (call.child.is_some() && drivers.iter().all(|driver| driver.workflow().is_some()));
 
         let principal = call.principal(&run.start.principal);
@@ -106,6 +121,9 @@ impl Engine {
             workflow: &run.start.workflow,
             activity: &site.activity,
             out_of_scope: match &call.agent {
+                Some(_) if call.capability == builtin::ASK && occasion == Occasion::Attached => {
+                    None
+                }
                 Some(_) => outside_tools(effect, &call.capability),
                 None => self.token_refusal(run, &call.capability)?,
             },
@@ -116,15 +134,14 @@ impl Engine {
         let key =
             || rate_key(run, &principal, capability.map_or("", |capability| &capability.name));
         let spend = |RateLimit { calls, per }| {
-            if counts { self.store.spend(&key(), calls, per, Timestamp::now()) } else { Ok(true) }
+            if occasion != Occasion::DryRun {
+                self.store.spend(&key(), calls, per, Timestamp::now())
+            } else {
+                Ok(true)
+            }
         };
         Ok(troth_gate::admit(&self.policy(run), capability, call, &circumstances, spend)?)
     }
-}
-
-/// An attached agent is simply offered its task again.
-fn is_repeatable_step(run: &Run, effect: &Effect) -> bool {
-    effect.is_idempotent || (effect.agent().is_some() && run.start.caller == Caller::Attached)
 }
 
 fn outside_tools(effect: Option<&Effect>, capability: &str) -> Option<String> {
@@ -158,7 +175,7 @@ pub(crate) fn derived_id(seed: &str) -> String {
     spell_id(digest.get(..RUN_ID_LENGTH + 2).unwrap_or_default())
 }
 
-fn timeout(run: &Run, own: Option<&Effect>, call: &Call) -> Duration {
+fn timeout(run: &Run, own: Option<&Effect>, call: &Call, occasion: Occasion) -> Duration {
     let of_capability = run
         .definition
         .project
@@ -167,6 +184,9 @@ fn timeout(run: &Run, own: Option<&Effect>, call: &Call) -> Duration {
         .and_then(|capability| capability.timeout);
     own.and_then(|effect| effect.timeout).or(of_capability).unwrap_or(
         match own.map(|effect| &effect.kind) {
+            Some(EffectKind::Agent(_)) if occasion == Occasion::Attached => {
+                limits::LONGEST_DURATION
+            }
             Some(EffectKind::Agent(_)) => limits::AGENT_TIMEOUT,
             // These have timeouts inside them.
             Some(EffectKind::Lane { .. }) => limits::LONGEST_DURATION,

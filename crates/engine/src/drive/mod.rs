@@ -1,22 +1,33 @@
 //! Drives one run: commit what the machine says, start its effects, and bring their results back.
 
 mod admit;
+pub(crate) mod agent;
 mod child;
+mod lane;
 mod perform;
 
 use std::{
-    sync::mpsc::{self, Receiver, Sender},
+    collections::HashMap,
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, Sender},
+    },
     thread::{self, Scope},
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use troth_drivers::Stop;
+use troth_drivers::{Bounds, Stop};
 use troth_gate::Secrets;
-use troth_machine::{Command, Next, Outcome, Run, Status, next};
+use troth_machine::{Caller, Command, Next, Outcome, Run, Status, next};
+use troth_plan::{builtin, limits};
 
 use self::admit::Launch;
+pub(crate) use self::{
+    admit::{Occasion, derived_id},
+    lane::outcome as lane_outcome,
+};
 use crate::{Attendant, Engine, Error, Result, Started, journal::Journal, secrets_of, worktree};
 
 /// How soon a run notices an answer or a cancel from another process.
@@ -31,6 +42,17 @@ pub(crate) struct Drive<'e> {
     /// An agent's thread records its calls here too.
     journal: Mutex<Journal<'e>>,
     secrets: Secrets,
+    /// Held by whichever step is using each agent's context.
+    conversations: Mutex<HashMap<String, Arc<Mutex<()>>>>,
+}
+
+/// Why `advance` stopped.
+#[derive(Clone, Copy, PartialEq)]
+enum Pause {
+    CommitIsFull,
+    NothingToDo,
+    /// The next step is for the agent that started the run, which is not here.
+    ForAttachedAgent,
 }
 
 /// The effects that have started and not come back.
@@ -87,6 +109,7 @@ impl Engine {
             attendant,
             secrets: secrets_of(&journal.run.definition.project),
             journal: Mutex::new(journal),
+            conversations: Mutex::default(),
         };
         thread::scope(|scope| drive.until_rest(scope))?;
         let run = drive.journal.into_inner().run;
@@ -110,7 +133,7 @@ impl<'e> Drive<'e> {
         let mut arrived = self.wake_children()?;
         let mut children_seen = Instant::now();
         while !self.engine.interrupt.is_requested() {
-            let (launches, has_more) = self.transact(|journal| self.advance(journal, &arrived))?;
+            let (launches, pause) = self.transact(|journal| self.advance(journal, &arrived))?;
             arrived.clear();
             // `finally` must not inherit the stop that ended the steps before it.
             if flight.count == 0 && flight.stop.is_requested() {
@@ -119,13 +142,17 @@ impl<'e> Drive<'e> {
             for launch in launches {
                 arrived.extend(self.launch(launch, &mut flight, scope)?);
             }
-            if has_more || !arrived.is_empty() {
+            if pause == Pause::CommitIsFull || !arrived.is_empty() {
                 continue;
             }
             let (status, is_aborting, wake_at) =
                 self.inspect(|run| (run.status(), run.is_aborting(), run.wake_at()));
-            if flight.count == 0 && status != Status::Running {
+            if flight.count == 0 && (status != Status::Running || pause == Pause::ForAttachedAgent)
+            {
                 return Ok(());
+            }
+            if flight.count == 0 && wake_at.is_some_and(|due| self.engine.skip_to(due)) {
+                continue;
             }
             if is_aborting {
                 flight.stop.request();
@@ -145,7 +172,7 @@ impl<'e> Drive<'e> {
         &self,
         journal: &mut Journal<'_>,
         arrived: &[Command],
-    ) -> Result<(Vec<Launch>, bool)> {
+    ) -> Result<(Vec<Launch>, Pause)> {
         for command in arrived {
             match journal.apply(command) {
                 // A cancel may have ended the wait that a wake-up was meant for.
@@ -155,14 +182,21 @@ impl<'e> Drive<'e> {
         }
         let mut launches = Vec::new();
         while journal.pending().len() < LARGEST_COMMIT {
-            let now = Timestamp::now();
+            let now = self.engine.now();
             match next(&journal.run, now) {
                 Next::Record(event) => journal.record(event, now),
+                Next::Call(request)
+                    if request.capability == builtin::AGENT_RUN
+                        && journal.run.start.caller == Caller::Attached
+                        && !self.attendant.takes_tasks() =>
+                {
+                    return Ok((launches, Pause::ForAttachedAgent));
+                }
                 Next::Call(request) => launches.extend(self.admit_step(journal, request)?),
-                Next::Wait => return Ok((launches, false)),
+                Next::Wait => return Ok((launches, Pause::NothingToDo)),
             }
         }
-        Ok((launches, true))
+        Ok((launches, Pause::CommitIsFull))
     }
 
     /// Starts an effect, and gives its result if it has one at once.
@@ -172,15 +206,12 @@ impl<'e> Drive<'e> {
         flight: &mut Flight,
         scope: &'s Scope<'s, '_>,
     ) -> Result<Option<Command>> {
-        let is_instant = launch.is_instant();
+        let is_instant = launch.is_instant() || self.engine.is_rehearsal();
         let (site, stops) =
             (launch.site.clone(), vec![flight.stop.clone(), self.engine.interrupt.clone()]);
         let settle = move || {
-            self.perform(launch, stops).map(|(outcome, trace)| Command::Settle {
-                site,
-                outcome,
-                trace,
-            })
+            self.perform(launch, Bounds::new(limits::LONGEST_DURATION, stops))
+                .map(|(outcome, trace)| Command::Settle { site, outcome, trace })
         };
         if is_instant {
             return settle().map(Some);

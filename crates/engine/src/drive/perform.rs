@@ -2,11 +2,9 @@
 
 use std::{path::Path, time::Instant};
 
-use troth_drivers::{
-    Bounds, Setting, Stop, command::CommandDriver, http::HttpDriver, mcp::McpDriver,
-};
+use troth_drivers::{Bounds, Setting, command::CommandDriver, http::HttpDriver, mcp::McpDriver};
 use troth_gate::{Driver, Permit};
-use troth_machine::{Call, Caller, Failure, Outcome, Trace};
+use troth_machine::{Call, Caller, Failure, Outcome, Site, Trace};
 use troth_plan::{Capability, DriverSpec, EffectKind, Value, builtin, limits};
 
 use super::{Drive, admit::Launch, child::ChildRun};
@@ -30,6 +28,7 @@ impl<F: Fn(&Permit) -> Result<Outcome>> Driver<Error> for Internal<F> {
 /// A call in progress.
 #[derive(Clone, Copy)]
 pub(crate) struct Performing<'a> {
+    pub site: &'a Site,
     pub seq: u64,
     pub call: &'a Call,
     pub setting: Setting<'a>,
@@ -39,7 +38,7 @@ impl Drive<'_> {
     pub(super) fn perform(
         &self,
         Launch { site, seq, call, permit, kind, timeout }: Launch,
-        stops: Vec<Stop>,
+        outer: Bounds,
     ) -> Result<(Outcome, Trace)> {
         let began = Instant::now();
         let (workdir, key, is_direct, project) = self.inspect(|run| {
@@ -52,14 +51,14 @@ impl Drive<'_> {
             )
         });
         let key = if call.agent.is_some() { format!("{key}/{seq}") } else { key };
-        let bounds = Bounds::new(timeout, stops);
+        let bounds = outer.within(timeout);
         let setting = Setting {
             workdir: Path::new(&workdir),
             secrets: &self.secrets,
             bounds: &bounds,
             idempotency_key: &key,
         };
-        let performing = Performing { seq, call: &call, setting };
+        let performing = Performing { site: &site, seq, call: &call, setting };
         let drivers = match project.capabilities.get(&call.capability) {
             Some(capability) => self.drivers(capability, &kind, performing)?,
             None => Vec::new(),
@@ -85,6 +84,12 @@ impl Drive<'_> {
     ) -> Result<Drivers<'a>> {
         let setting = at.setting;
         let only: Box<dyn Driver<Error>> = match (kind, capability.name.as_str()) {
+            _ if let Some(outcome) = self.inspect(|run| self.attendant.stand_in(run, at.site)) => {
+                Box::new(Internal("stub", move |_: &Permit| Ok(outcome.clone())))
+            }
+            (EffectKind::Agent(task), _) => Box::new(Internal("agent", move |permit: &Permit| {
+                self.agent_step(task, permit, at)
+            })),
             (EffectKind::Run { ok }, _) => Box::new(CommandDriver { setting, request: None, ok }),
             (EffectKind::Call, builtin::ECHO) => {
                 Box::new(Internal("builtin", |permit: &Permit| {
@@ -120,7 +125,7 @@ impl Drive<'_> {
             let invoke = move |permit: &Permit| {
                 // Each driver gets the whole timeout, or one that hangs would leave none for the next.
                 let timeout = at.setting.bounds.timeout();
-                let bounds = at.setting.bounds.renewed(if timeout == limits::LONGEST_DURATION {
+                let bounds = at.setting.bounds.renewed(if timeout > limits::LONGEST_DURATION / 2 {
                     limits::COMMAND_TIMEOUT
                 } else {
                     timeout

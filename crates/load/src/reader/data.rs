@@ -114,6 +114,8 @@ impl Reader {
                 "env" | "headers" => self.environment(node),
                 "url" => self.url(node),
                 "body" => self.data(node),
+                // A collection is written as JSON, so that no value can break out of its quotes.
+                "stdin" if node.scalar().is_none() => as_text(self.data(node)),
                 _ => self.template(node),
             };
             Some(Entry { name: (*name).to_owned(), span: key.span, value })

@@ -5,7 +5,9 @@ mod call;
 mod check;
 mod init;
 mod look;
+mod mcp;
 mod run;
+mod test;
 mod token;
 
 use std::str::FromStr;
@@ -30,6 +32,8 @@ pub(crate) enum Command {
     Graph(check::Graph),
     /// Print the JSON Schema of a file format
     Schema(init::Schema),
+    /// Run test files, with every effect scripted
+    Test(test::Test),
     /// Check a workflow and run it
     Run(run::Start),
     /// List runs, newest first
@@ -55,6 +59,8 @@ pub(crate) enum Command {
     /// Issue, list and revoke tokens for `troth call`
     #[command(subcommand)]
     Token(token::Token),
+    /// Serve workflows to an agent in an editor, over MCP on stdio
+    Mcp(mcp::Mcp),
     /// Check that a run followed its workflow
     Audit(audit::Audit),
 }
@@ -66,6 +72,8 @@ impl Command {
             Self::Check(command) => command.run(console),
             Self::Graph(command) => command.run(console),
             Self::Schema(command) => Ok(command.run(console)),
+            Self::Test(command) => command.run(console),
+            Self::Mcp(command) => command.run(),
             Self::Run(command) => command.run(console),
             Self::Runs(command) => command.run(console),
             Self::Show(command) => command.run(console),
@@ -87,10 +95,15 @@ fn engine() -> Result<Engine> {
     Engine::open(Home::from_environment()?)
 }
 
+/// An engine for a command that acts in a person's name.
+fn acting_engine() -> Result<Engine> {
+    engine().and_then(|engine| engine.refuse_agents().map(|()| engine))
+}
+
 /// An engine for a command that has effects. The first signal stops them and leaves every run
 /// resumable; a second one ends the process at once.
 fn interruptible_engine() -> Result<Engine> {
-    let engine = engine()?;
+    let engine = acting_engine()?;
     // `nohup` ignores the hangup on purpose, and is known by its redirected output.
     let hangup = std::io::IsTerminal::is_terminal(&std::io::stderr()).then_some(SIGHUP);
     for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use troth_engine::Result;
 
-use super::engine;
+use super::acting_engine;
 use crate::{
     console::{Console, Exit},
     render,
@@ -32,7 +32,7 @@ pub(crate) enum Token {
 
 impl Token {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let engine = engine()?;
+        let engine = acting_engine()?;
         match self {
             Self::Issue { agent, capabilities, lifetime } => {
                 let (text, token) = engine.issue_token(&agent, capabilities, lifetime)?;

@@ -32,6 +32,9 @@ pub(crate) fn outcome(report: &RunReport) -> String {
         _ = write!(text, "\n{}Answer with: troth answer {} OPTION\n", question(each), each.id);
     }
     match report.status {
+        Status::Running if report.caller == troth_machine::Caller::Attached => {
+            text += "Its agent takes it up with the `next` tool.\n"
+        }
         Status::Running if report.interrupted => {
             _ = writeln!(text, "Continue it with: troth resume {run}")
         }

@@ -2,13 +2,19 @@
 
 #![cfg(test)]
 
+mod agents;
+mod attached;
 mod audit;
 mod bad_input;
 mod check;
 mod corpus;
 mod docs;
+mod drivers;
 mod durability;
+mod gate;
+mod harnesses;
 mod questions;
+mod rehearsal;
 mod soundness;
 mod steps;
 mod support;

@@ -306,3 +306,32 @@ pub(crate) fn rows(path: &Path) -> Vec<Vec<String>> {
         .map(|line| line.split('\t').map(str::to_owned).collect())
         .collect()
 }
+
+/// A program that `scripts/install-test-tools` installs.
+pub(crate) fn tool(path: &str) -> Option<String> {
+    let path = tools().join(path);
+    has(&path.display().to_string(), path.exists()).then(|| path.display().to_string())
+}
+
+pub(crate) fn fixture(name: &str) -> String {
+    format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Serves HTTP on loopback for the rest of the test, and gives its address.
+pub(crate) fn serve(
+    respond: impl Fn(&mut tiny_http::Request) -> (u16, String) + Send + Sync + 'static,
+) -> String {
+    let server = tiny_http::Server::http("127.0.0.1:0").unwrap();
+    let (address, respond) =
+        (format!("http://{}", server.server_addr()), std::sync::Arc::new(respond));
+    std::thread::spawn(move || {
+        for mut request in server.incoming_requests() {
+            let respond = respond.clone();
+            std::thread::spawn(move || {
+                let (status, body) = respond(&mut request);
+                request.respond(tiny_http::Response::from_string(body).with_status_code(status))
+            });
+        }
+    });
+    address
+}

@@ -1,0 +1,111 @@
+//! The connection from an agent back to its step: a socket that exists only while the step does,
+//! and a token that only the agent is given.
+
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    net::Shutdown,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixListener, UnixStream},
+    },
+    thread,
+};
+
+use parking_lot::Mutex;
+use troth_plan::digest::sha256;
+
+use crate::{
+    Stop,
+    mcp::host::{self, Tools},
+};
+
+/// Holds the token, in the agent's environment.
+pub const VARIABLE: &str = "TROTH_STEP";
+
+pub struct Link {
+    token: String,
+    listener: UnixListener,
+    clients: Mutex<Vec<UnixStream>>,
+    closing: Stop,
+}
+
+/// Anyone can list sockets, so the name gives nothing of the token away.
+fn address(token: &str) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("troth-{}", sha256(token)))
+}
+
+impl Link {
+    pub fn open(token: String) -> io::Result<Self> {
+        Ok(Self {
+            listener: UnixListener::bind_addr(&address(&token)?)?,
+            token,
+            clients: Mutex::default(),
+            closing: Stop::default(),
+        })
+    }
+
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    /// Serves `tools` to each client with the token, for as long as `work` takes.
+    pub fn serve_during<T>(
+        self,
+        tools: impl Tools + Copy + Send + Sync,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let this = &self;
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                for client in this.listener.incoming().flatten() {
+                    let mut clients = this.clients.lock();
+                    if this.closing.is_requested() {
+                        break;
+                    }
+                    clients.extend(client.try_clone());
+                    scope.spawn(move || this.serve(&client, tools));
+                }
+            });
+            let result = work();
+            this.closing.request();
+            this.clients.lock().iter().for_each(|client| _ = client.shutdown(Shutdown::Both));
+            // Wakes the thread that waits for clients.
+            _ = address(&this.token).and_then(|address| UnixStream::connect_addr(&address));
+            result
+        })
+    }
+
+    fn serve(&self, client: &UnixStream, mut tools: impl Tools) -> io::Result<()> {
+        let mut input = BufReader::new(client);
+        let mut shown = String::new();
+        input.by_ref().take(256).read_line(&mut shown)?;
+        // Digests, so that the time that comparing takes says nothing of the token.
+        let served = if sha256(shown.trim_end()) == sha256(&self.token) {
+            host::serve(input, client, &mut tools)
+        } else {
+            Ok(())
+        };
+        client.shutdown(Shutdown::Both).and(served)
+    }
+}
+
+/// Joins this process's standard streams to the step that `token` belongs to.
+pub fn bridge(token: &str) -> io::Result<()> {
+    let mut stream = UnixStream::connect_addr(&address(token)?)?;
+    writeln!(stream, "{token}")?;
+    let mut upstream = stream.try_clone()?;
+    thread::spawn(move || {
+        relay(io::stdin(), &mut upstream).and_then(|()| upstream.shutdown(Shutdown::Write))
+    });
+    relay(stream, io::stdout())
+}
+
+/// Passes on each piece as it comes.
+fn relay(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut buffer = [0; 16 * 1024];
+    while let count @ 1.. = from.read(&mut buffer)? {
+        to.write_all(buffer.split_at(count).0)?;
+        to.flush()?;
+    }
+    Ok(())
+}

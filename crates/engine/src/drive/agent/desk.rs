@@ -1,0 +1,273 @@
+//! Serves an agent's tool calls for one attempt at one step.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use troth_drivers::{
+    Stop,
+    mcp::host::{Tool, ToolResult, ToolUse, Tools},
+};
+use troth_gate::firewall::{self, Query, View};
+use troth_machine::{Call, Command, Event, Failure, Outcome, Principal, Source};
+use troth_plan::{Map, Value, builtin, value};
+
+use super::{brief, tools};
+use crate::{
+    Error, Result,
+    direct::{action_id, parse_action_id, permitted_fields},
+    drive::{Drive, perform::Performing},
+};
+
+pub(super) const MOST_REFUSALS: usize = 4;
+
+pub(super) struct Desk<'a, 'e> {
+    pub drive: &'a Drive<'e>,
+    pub at: Performing<'a>,
+    pub agent: &'a str,
+    /// Ends the agent's process when the step cannot go on.
+    pub stop: Stop,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    submitted: Option<Map>,
+    refusals: Vec<String>,
+    is_waiting: bool,
+    awaited_child: Option<String>,
+    /// A fault of the engine, which is not the agent's to hear of.
+    fault: Option<Error>,
+    /// By the harness's id and the arguments.
+    results: HashMap<String, ToolResult>,
+}
+
+impl<'a, 'e> Desk<'a, 'e> {
+    pub(super) fn new(drive: &'a Drive<'e>, at: Performing<'a>, agent: &'a str) -> Self {
+        Self { drive, at, agent, stop: Stop::default(), state: Mutex::default() }
+    }
+
+    /// How the step ends, if the agent's calls have settled that.
+    pub(super) fn conclusion(&self) -> Result<Option<Outcome>> {
+        let mut state = self.state.lock();
+        if let Some(fault) = state.fault.take() {
+            return Err(fault);
+        }
+        Ok(match (&state.submitted, state.refusals.last()) {
+            _ if state.is_waiting => {
+                Some(Outcome::Suspended { child: state.awaited_child.clone() })
+            }
+            (Some(values), _) => Some(Value::Object(values.clone()).into()),
+            (None, Some(last)) if state.refusals.len() >= MOST_REFUSALS => Some(
+                Failure::new(format!(
+                    "the agent's returns were refused {MOST_REFUSALS} times: {last}"
+                ))
+                .into(),
+            ),
+            (None, _) => None,
+        })
+    }
+
+    pub(super) fn last_refusal(&self) -> Option<String> {
+        self.state.lock().refusals.last().cloned()
+    }
+
+    pub(super) fn handle(&self, tool_use: &ToolUse) -> ToolResult {
+        let key = tool_use
+            .harness_id
+            .as_ref()
+            .map(|id| json!([id, tool_use.name, tool_use.args]).to_string());
+        if let Some(earlier) =
+            key.as_ref().and_then(|key| self.state.lock().results.get(key).cloned())
+        {
+            return earlier;
+        }
+        let mut args = tool_use.args.clone();
+        self.drive.secrets.mask_map(&mut args);
+        let result = match self.dispatch(tool_use, args) {
+            Ok(value) => ToolResult::Done(value),
+            Err(
+                error @ (Error::Denied(_)
+                | Error::Usage(_)
+                | Error::NotFound { .. }
+                | Error::Refused(_)),
+            ) => ToolResult::Refused(error.to_string()),
+            Err(fault) => {
+                self.state.lock().fault = Some(fault);
+                self.stop.request();
+                ToolResult::Refused("Troth cannot go on with this step. Stop now.".to_owned())
+            }
+        };
+        self.state.lock().results.extend(key.map(|key| (key, result.clone())));
+        result
+    }
+
+    fn dispatch(&self, tool_use: &ToolUse, mut args: Map) -> Result<Value> {
+        args.shift_remove("task");
+        let text = |args: &Map, key| args.get(key).and_then(Value::as_str).map(str::to_owned);
+        let needed = |key| {
+            text(&args, key).ok_or_else(|| {
+                Error::Usage(format!("`{}` needs the argument `{key}`, a string", tool_use.name))
+            })
+        };
+        let object = |key| match args.get(key) {
+            None | Some(Value::Null) => Ok(Map::new()),
+            Some(Value::Object(map)) => Ok(map.clone()),
+            Some(other) => {
+                Err(Error::Usage(format!("`{key}` must be an object, not {}", value::kind(other))))
+            }
+        };
+        args.values()
+            .try_for_each(value::check_limits)
+            .map_err(|problem| Error::Usage(format!("an argument {problem}")))?;
+        let call = |capability, given| Call {
+            agent: Some(self.agent.to_owned()),
+            harness_id: tool_use.harness_id.clone(),
+            request_id: text(&args, "request_id"),
+            ..Call::new(capability, given)
+        };
+        match tool_use.name.as_str() {
+            tools::CALL => self.call(
+                call(needed("capability")?, object("args")?),
+                text(&args, "view").and_then(|view| view.parse().ok()).unwrap_or_default(),
+            ),
+            tools::ASK => self.call(call(builtin::ASK.to_owned(), args.clone()), View::Auto),
+            tools::EXPAND => {
+                let query = serde_json::from_value(args.clone().into())
+                    .map_err(|error| Error::Usage(format!("the query is wrong: {error}")))?;
+                self.expand(&needed("handle")?, &query)
+            }
+            _ => self.submit(object("values")?, tool_use.harness_id.clone()),
+        }
+    }
+
+    fn call(&self, call: Call, view: View) -> Result<Value> {
+        let Self { drive, at, .. } = self;
+        let run = drive.inspect(|run| run.id.clone());
+        if let Some(earlier) = self.earlier_call(&run, &call)? {
+            let action = drive.engine.explain_to_caller(&run, earlier, view)?;
+            return match (action.error, action.handle) {
+                (None, Some(handle)) => Ok(
+                    json!({ "action": action.action, "result": action.result, "handle": handle }),
+                ),
+                (error, _) => Err(Error::Denied(error.unwrap_or_else(|| {
+                    "that request was begun, and its outcome is unknown".to_owned()
+                }))),
+            };
+        }
+        let (launch, seq, event) = drive.transact(|journal| {
+            let seq = journal.run.length;
+            let launch = drive.admit(journal, at.site.clone(), call.clone())?;
+            Ok((launch, seq, journal.pending().last().map(|record| record.event.clone())))
+        })?;
+        let action = action_id(&run, seq);
+        let refused =
+            |reason: &str| Error::Denied(format!("{} (action {action})", firewall::error(reason)));
+        let Some(launch) = launch else {
+            return Err(match event {
+                Some(Event::CallDenied { reason, .. }) => refused(&reason),
+                _ => self.wait(None),
+            });
+        };
+        let fields = drive.inspect(|run| permitted_fields(run, &call).map(<[_]>::to_vec));
+        let (outcome, trace) =
+            drive.perform(launch, at.setting.bounds.with_stop(self.stop.clone()))?;
+        if let Outcome::Suspended { child } = outcome {
+            return Err(self.wait(child));
+        }
+        let result = match (&trace.value, &trace.error) {
+            (Some(value), _) => Ok(
+                json!({ "action": action, "result": firewall::view(value, fields.as_deref(), view), "handle": action }),
+            ),
+            (None, error) => Err(refused(error.as_deref().unwrap_or("the call failed"))),
+        };
+        let finished = Command::FinishCall { site: at.site.clone(), trace };
+        drive.transact(|journal| journal.apply(&finished))?;
+        result
+    }
+
+    /// The event that began a request which is now being sent again.
+    fn earlier_call(&self, run: &str, call: &Call) -> Result<Option<u64>> {
+        if call.request_id.is_none() {
+            return Ok(None);
+        }
+        let is_same = |event: &Event| matches!(event, Event::CallStarted { site, call: earlier } if site == self.at.site && earlier.request_id == call.request_id && earlier.capability == call.capability);
+        let is_unfinished_child = self.drive.inspect(|run| run.repeats(self.at.site, call).1);
+        Ok(self
+            .drive
+            .engine
+            .records(run)?
+            .iter()
+            .rposition(|record| is_same(&record.event))
+            .filter(|_| !is_unfinished_child)
+            .map(|seq| seq as u64))
+    }
+
+    fn wait(&self, child: Option<String>) -> Error {
+        let mut state = self.state.lock();
+        (state.is_waiting, state.awaited_child) = (true, child.or(state.awaited_child.take()));
+        Error::Denied("A person has been asked, and this has not been done yet. End your turn now, without submitting; you will be resumed with the answer.".to_owned())
+    }
+
+    fn expand(&self, handle: &str, query: &Query) -> Result<Value> {
+        let run = self.drive.inspect(Clone::clone);
+        let (_, seq) = parse_action_id(handle)
+            .filter(|(owner, _)| *owner == run.id)
+            .ok_or_else(|| Error::not_found("handle", handle))?;
+        self.drive.engine.page(&run, seq, query, |site, _| {
+            Ok((site != self.at.site).then(|| "it belongs to another step".to_owned()))
+        })
+    }
+
+    pub(super) fn submit(&self, values: Map, harness_id: Option<String>) -> Result<Value> {
+        if self.state.lock().is_waiting {
+            return Err(self.wait(None));
+        }
+        let command =
+            Command::Submit { site: self.at.site.clone(), values: values.clone(), harness_id };
+        self.drive.transact(|journal| {
+            journal.apply_as(Source::Agent, Principal::Agent(self.agent.to_owned()), &command)
+        })?;
+        let checked = self.drive.inspect(|run| run.check_returns(self.at.site, values));
+        let mut state = self.state.lock();
+        match checked {
+            Ok(values) => {
+                state.submitted = Some(values);
+                Ok(json!({ "accepted": true }))
+            }
+            Err(problems) => {
+                state.refusals.push(problems.clone());
+                if state.refusals.len() >= MOST_REFUSALS {
+                    self.stop.request();
+                }
+                Err(Error::Usage(format!(
+                    "Not accepted: {problems}. Correct this, and submit all the values again."
+                )))
+            }
+        }
+    }
+}
+
+impl Tools for &Desk<'_, '_> {
+    fn instructions(&self) -> &str {
+        "Tools for the workflow step that you are working on."
+    }
+
+    fn list(&self) -> Vec<Tool> {
+        let (returns, may_ask) = self.drive.inspect(|run| {
+            let task = run.step(self.at.site).and_then(|step| step.effect()?.agent());
+            (
+                brief::returns_schema(run, self.at.site),
+                task.is_some_and(|task| task.tools.iter().any(|tool| tool.name == builtin::ASK)),
+            )
+        });
+        tools::of_step(&returns, false)
+            .into_iter()
+            .filter(|tool| tool.name != tools::ASK || may_ask)
+            .collect()
+    }
+
+    fn call(&mut self, tool_use: &ToolUse) -> ToolResult {
+        self.handle(tool_use)
+    }
+}

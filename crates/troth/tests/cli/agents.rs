@@ -1,0 +1,89 @@
+//! Agents that are plain commands, and what every agent is and is not given.
+
+use crate::{harnesses::CAPABILITIES, support::*};
+
+const TWO_ACTIVITIES: &str = r#"
+    workflow: flow
+    inputs: { topic: { type: string, default: tides }, hidden: { type: string, default: not-for-agents } }
+    outputs: [count]
+    start: work
+    activities:
+      work:
+        reads: [topic]
+        writes: { count: integer }
+        steps: [{ id: s, agent: "About ${{ topic }}", returns: [count], tools: [note] }]
+        next: after
+      after:
+        reads: [hidden]
+        steps: [{ id: s, run: [sh, after.sh, "${{ hidden }}"] }]
+    "#;
+
+fn project(script: &str) -> Project {
+    let agents =
+        "agents: { default: { command: [sh, agent.sh] } }\nsecrets: { KEY: { env: THE_KEY } }";
+    Project::with_flow(TWO_ACTIVITIES)
+        .file("troth.yaml", &(dedent(CAPABILITIES) + agents))
+        .file("agent.sh", script)
+        .file("after.sh", "")
+}
+
+#[test]
+fn an_agent_sees_only_its_contract_and_its_token_dies_with_its_step() {
+    let request = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "call", "arguments": { "capability": "note", "args": { "text": "x" } } } });
+    let use_token = format!("echo '{request}' | TROTH_STEP=$(cat token) {TROTH} mcp");
+    let project = project(&format!("cat > task; env > env; printf $TROTH_STEP > token; {use_token} > during; echo '{{\"count\": 1}}'")).env("THE_KEY", "hidden-key");
+    project.write("after.sh", &format!("{use_token} 2> late; echo $? >> late"));
+    project.assert_audit_passes(&project.run(0));
+    let task: Value = serde_json::from_str(&project.read("task")).unwrap();
+    assert_eq!(
+        (&task["variables"], &task["prompt"], each(&task["tools"], "capability")),
+        (&json!({ "topic": "tides" }), &json!("About tides"), vec!["note"])
+    );
+    assert!(
+        ["not-for-agents", "hidden-key"]
+            .iter()
+            .all(|hidden| !(project.read("task") + &project.read("env")).contains(hidden))
+    );
+    assert_has(project.read("late"), "this token's step has ended");
+    assert_eq!(project.read("notes"), "x\n");
+}
+
+#[test]
+fn an_agent_cannot_act_as_a_person() {
+    let project = project(&format!(
+        "{TROTH} call other 2> said; {TROTH} answer last go 2>> said; echo '{{\"count\": 1}}'"
+    ));
+    project.run(0);
+    assert_eq!(project.read("said").matches("an agent cannot act as a person").count(), 2);
+}
+
+#[test]
+fn refused_returns_are_corrected_a_bounded_number_of_times() {
+    let project = project(
+        r#"grep -q "must be an integer" && echo '{"count": 2}' || echo '{"count": "two"}'"#,
+    );
+    assert_eq!(project.run(0)["outputs"]["count"], 2);
+    project.write("agent.sh", r#"echo x >> tries; echo '{"count": 2, "hidden": "mine"}'"#);
+    assert_has(project.run(1)["error"].clone(), "refused 4 times: there is no return `hidden`");
+    assert_eq!(project.read("tries").lines().count(), 4);
+}
+
+#[test]
+fn a_missing_harness_or_an_unreadable_reply_gives_the_remedy_and_the_run_resumes() {
+    let project = project("echo Sure, here you go");
+    assert_has(project.run(3)["error"].clone(), "must print one JSON object");
+    project.write("agent.sh", r#"echo '{"count": 1}'"#);
+    project.json(0, &["resume", "last"]);
+
+    project.write(
+        "troth.yaml",
+        &format!(
+            "{}agents: {{ default: {{ harness: claude-code, command: [./claude] }} }}",
+            dedent(CAPABILITIES)
+        ),
+    );
+    assert_has(project.run(3)["error"].clone(), "npm install -g @anthropic-ai/claude-code");
+    std::fs::copy("/bin/echo", project.root.join("claude")).unwrap();
+    eventually("the copy can be run", || project.program("./claude").output().is_ok());
+    assert_has(project.json(3, &["resume", "last"])["error"].clone(), "no reply that can be read");
+}

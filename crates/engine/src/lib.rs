@@ -11,6 +11,7 @@ pub mod fix;
 mod git;
 mod home;
 mod journal;
+mod keys;
 mod notify;
 mod permissions;
 pub mod rehearsal;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use troth_machine::{Call, Caller, Event, Question, QuestionKind, Site, option};
-use troth_plan::StepKind;
+use troth_plan::{Harness, StepKind, builtin};
 
 use super::Walk;
 use crate::Kind;
@@ -17,6 +17,8 @@ pub(super) struct Calls<'a> {
     /// Agents' calls that were denied, and have not been allowed since.
     denied: HashMap<&'a Site, Vec<&'a Call>>,
     children: HashMap<u64, &'a str>,
+    /// Agent steps that have begun, and have not reported.
+    unreported: HashSet<&'a Site>,
 }
 
 impl<'a> Walk<'a> {
@@ -49,11 +51,23 @@ impl<'a> Walk<'a> {
             }
             Event::CallStarted { site, call } => self.started(site, call),
             Event::CallDenied { site, call, .. } => self.denied(site, call),
-            Event::AgentReported { report, .. } => self.report.count(if report.confined {
-                "agents_confined"
-            } else {
-                "agents_unconfined"
-            }),
+            Event::AgentReported { site, report } => {
+                self.calls.unreported.remove(site);
+                self.report.count(if report.confined {
+                    "agents_confined"
+                } else {
+                    "agents_unconfined"
+                });
+            }
+            Event::RunResumed => {
+                let lost = self.calls.unreported.drain().map(|site| {
+                    format!(
+                        "the agent at `{}` was interrupted, and its transcript is not on record",
+                        site.label()
+                    )
+                });
+                self.report.gaps.extend(lost);
+            }
             Event::StepFinished { site, .. } => {
                 let needs_cause = self.step(site).is_some_and(|step| {
                     matches!(step.kind, StepKind::Effect(_) | StepKind::Ask(_))
@@ -67,6 +81,12 @@ impl<'a> Walk<'a> {
                 }
             }
             _ => {}
+        }
+        if matches!(
+            event,
+            Event::StepFinished { .. } | Event::StepFailed { .. } | Event::QuestionAsked(_)
+        ) {
+            event.site().into_iter().for_each(|site| _ = self.calls.unreported.remove(site));
         }
         let trace = event.trace().filter(|trace| {
             trace.driver == "workflow" && trace.error.is_none() && trace.fell_through.is_empty()
@@ -121,6 +141,18 @@ impl<'a> Walk<'a> {
             .entry(site)
             .and_modify(|denied| denied.retain(|earlier| !earlier.is_same_request(call)));
         self.calls.justified.extend(call.agent.is_none().then_some(site));
+        let harness = call
+            .args
+            .get("agent")
+            .and_then(|agent| self.definition.project.agents.get(agent.as_str()?))
+            .map(|agent| agent.harness);
+        match self.run.records.first().map(|record| &record.event) {
+            _ if *name != builtin::AGENT_RUN => {}
+            Some(Event::RunStarted(start)) if start.caller == Caller::Attached => {
+                self.report.count("agents_attached")
+            }
+            _ => self.calls.unreported.extend((harness != Some(Harness::Command)).then_some(site)),
+        }
         self.calls.children.extend(call.child.as_deref().map(|child| (self.index, child)));
     }
 

@@ -1,6 +1,7 @@
 //! Troth's own runs. The walk shares the event types with the machine, and none of its logic.
 
 mod calls;
+mod join;
 mod moves;
 mod writes;
 
@@ -9,7 +10,7 @@ use std::collections::HashMap;
 use troth_machine::{Event, Record, Site, Status};
 use troth_plan::{Activity, Definition, Map, Step, StepKind};
 
-use crate::{Kind, Report, Violation};
+use crate::{Kind, Report, Violation, transcript::Transcript};
 
 /// One run, as far as its record could be verified.
 pub struct RunEvidence {
@@ -22,7 +23,7 @@ pub struct RunEvidence {
 }
 
 /// Audits a run, which comes first, and the runs that it started.
-pub fn audit(runs: &[RunEvidence]) -> Report {
+pub fn audit(runs: &[RunEvidence], transcripts: &[Transcript]) -> Report {
     let mut report = Report::new(runs.iter().all(|run| run.definition.is_some()));
     for run in runs {
         let id = &run.id;
@@ -44,6 +45,10 @@ pub fn audit(runs: &[RunEvidence]) -> Report {
             Some(definition) => Walk::new(run, definition, runs, &mut report).run(),
             None => report.gaps.push(format!("the pinned definition of run {id} is missing")),
         }
+    }
+    // Past a break in the chain, every call would seem to have no row.
+    if runs.iter().all(|run| run.damage.is_none()) {
+        join::join(runs, transcripts, &mut report);
     }
     report
 }

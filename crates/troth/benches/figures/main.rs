@@ -11,6 +11,7 @@
 mod check;
 mod gate;
 mod step;
+mod transcript;
 
 use std::{
     process::{Command, Stdio},
@@ -26,6 +27,7 @@ fn main() {
         ("scale", check::scale),
         ("summary", gate::summary),
         ("calls", gate::calls),
+        ("transcript", transcript::run),
     ];
     let wanted: Vec<_> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

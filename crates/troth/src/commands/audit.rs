@@ -1,8 +1,11 @@
-//! `troth audit`
+//! `troth audit`, and the commands that give it evidence: `export`, `key` and `transcript`.
 
+use std::path::PathBuf;
+
+use serde_json::json;
 use troth_engine::{
-    Result,
-    audit::{Report, Verdict},
+    Error, Home, Result,
+    audit::{self, Report, Verdict},
 };
 
 use super::engine;
@@ -12,18 +15,95 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("subject").required(true).args(["run", "bundle", "spec"])))]
 pub(crate) struct Audit {
     /// A run's id, or `last`
+    run: Option<String>,
+    /// A transcript to compare with the record, besides the stored ones
+    #[arg(long, value_name = "FILE")]
+    transcript: Vec<PathBuf>,
+    /// A file that `troth export` wrote
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
+    /// The public key of the bundle's signer, as `troth key` prints it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["run", "spec"])]
+    key: Option<PathBuf>,
+    /// A Temper `*.ioa.toml`, to audit another system's run
+    #[arg(long, value_name = "FILE", requires = "rows")]
+    spec: Option<PathBuf>,
+    /// That run's rows, as JSON Lines
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["run", "bundle"])]
+    rows: Option<PathBuf>,
+    /// The version of the spec that the run used
+    #[arg(long, value_name = "DIGEST", conflicts_with_all = ["run", "bundle"])]
+    spec_version: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Export {
+    /// A run's id, or `last`
     run: String,
+    /// Write the bundle here, and not to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Transcript {
+    file: PathBuf,
 }
 
 impl Audit {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let engine = engine()?;
-        let report = engine.audit(&engine.resolve(&self.run)?)?;
+        let report = match (&self.bundle, self.spec.as_ref().zip(self.rows.as_ref())) {
+            (Some(bundle), _) => audit::audit_bundle(
+                &Home::from_environment()?,
+                bundle,
+                self.key.as_deref(),
+                &self.transcript,
+            )?,
+            (_, Some((spec, rows))) => {
+                audit::audit_foreign(spec, rows, &self.transcript, self.spec_version.as_deref())?
+            }
+            _ => {
+                let engine = engine()?;
+                engine.audit(&engine.resolve(&self.run.unwrap_or_default())?, &self.transcript)?
+            }
+        };
         console.answer(&report, render::audit::text);
         Ok(exit(&report))
     }
+}
+
+impl Export {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let engine = engine()?;
+        let bundle = engine.export(&engine.resolve(&self.run)?)?;
+        match self.output {
+            Some(path) => {
+                std::fs::write(&path, format!("{bundle:#}\n"))
+                    .map_err(Error::io("write", &path))?;
+                console.answer(&json!({ "bundle": path }), |_| {
+                    format!("wrote {}; `troth key` prints the key that verifies it", path.display())
+                });
+            }
+            None => console.json(&bundle),
+        }
+        Ok(Exit::Success)
+    }
+}
+
+impl Transcript {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        console.answer(&audit::summarise_transcript(&self.file)?, render::audit::transcript);
+        Ok(Exit::Success)
+    }
+}
+
+pub(super) fn key(console: Console) -> Result<Exit> {
+    let pem = Home::from_environment()?.public_key()?;
+    console.answer(&json!({ "public_key": pem }), |_| pem.clone());
+    Ok(Exit::Success)
 }
 
 pub(super) fn exit(report: &Report) -> Exit {

@@ -63,6 +63,12 @@ pub(crate) enum Command {
     Mcp(mcp::Mcp),
     /// Check that a run followed its workflow
     Audit(audit::Audit),
+    /// Write a run's evidence as one signed bundle
+    Export(audit::Export),
+    /// Print the public key that verifies bundles and lane evidence
+    Key,
+    /// Summarise an agent's transcript
+    Transcript(audit::Transcript),
 }
 
 impl Command {
@@ -87,6 +93,9 @@ impl Command {
             Self::Explain(command) => command.run(console),
             Self::Token(command) => command.run(console),
             Self::Audit(command) => command.run(console),
+            Self::Export(command) => command.run(console),
+            Self::Key => audit::key(console),
+            Self::Transcript(command) => command.run(console),
         }
     }
 }

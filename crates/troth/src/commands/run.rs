@@ -169,7 +169,7 @@ impl Watch {
             document.insert("call".into(), json!(action));
         }
         if self.audit && report.status.is_final() {
-            let audit = engine.audit(&run.id)?;
+            let audit = engine.audit(&run.id, &[])?;
             text += &format!("\n{}", render::audit::text(&audit));
             exit = if exit == Exit::Success { super::audit::exit(&audit) } else { exit };
             document.insert("audit".into(), json!(audit));

@@ -25,6 +25,7 @@ pub(crate) fn text(report: &Report) -> String {
         ("ots_decisions_checked", "claims checked"),
         ("ots_decisions_skipped_as_unrecognized_name", "uses of the agent's own tools"),
         ("ots_decisions_skipped_as_harness_tool", "free-form tool uses"),
+        ("agents_attached", "tasks of an attached agent, which is not confined"),
         ("agents_confined", "agent sessions confined"),
         ("agents_unconfined", "agent sessions not confined"),
     ];
@@ -33,4 +34,28 @@ pub(crate) fn text(report: &Report) -> String {
         .map(|(counter, meaning)| format!("{meaning}: {}", report.counter(counter)))
         .collect();
     text + "  " + &counted.join("; ")
+}
+
+pub(crate) fn transcript(summary: &troth_engine::audit::Summary) -> String {
+    let cost =
+        summary.cost_usd.map(|cost| format!(", {}", super::dollars(cost))).unwrap_or_default();
+    let troth_engine::audit::Summary {
+        format,
+        records,
+        unknown_records,
+        bad_lines,
+        tool_calls,
+        mcp_calls,
+        failed_calls,
+        ..
+    } = summary;
+    let tools = summary
+        .tools
+        .iter()
+        .map(|(name, count)| [troth_plan::value::clip(name, 80).into_owned(), count.to_string()]);
+    format!(
+        "{format}{cost}\nrecords: {records} ({unknown_records} of unknown kinds); bad lines: {bad_lines}\n\
+         tool calls: {tool_calls} ({mcp_calls} over MCP, {failed_calls} failed)\n\n{}",
+        super::table(["TOOL", "CALLS"], tools)
+    )
 }

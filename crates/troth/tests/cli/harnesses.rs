@@ -77,6 +77,14 @@ impl Harness {
             .map(str::to_owned)
             .collect()
     }
+
+    pub(crate) fn shell(&self, command: &str) -> Value {
+        if self.is_claude {
+            json!({ "own": "Bash", "args": { "command": command } })
+        } else {
+            json!({ "own": "exec_command", "args": { "cmd": command } })
+        }
+    }
 }
 
 pub(crate) fn call(capability: &str, args: Value) -> Value {

@@ -12,6 +12,7 @@ mod git;
 mod home;
 mod journal;
 mod keys;
+pub mod lanes;
 mod notify;
 mod permissions;
 pub mod rehearsal;

@@ -66,6 +66,7 @@ impl Workflow {
         // Pinned before the policy is read, since a run keeps its definition and not its permissions.
         let pinned = snapshot.pin(entry);
         findings.extend(permissions::read_policy(&mut snapshot, &definition.project).1);
+        findings.extend(crate::lanes::findings(&definition));
         let checked = Checked::new(&definition, &mut findings);
         Ok(Self { definition, examined: Examined::new(&snapshot, findings), pinned, checked })
     }

@@ -1,7 +1,63 @@
 //! The `lane` step.
 
+use std::{path::Path, sync::mpsc, thread};
+
+use serde_json::json;
+use troth_drivers::Stop;
+use troth_gate::Permit;
 use troth_machine::{Failure, Outcome};
 use troth_plan::{ExprKind, Map, Step, Value, value};
+
+use super::{Drive, perform::Performing};
+use crate::{
+    Result,
+    lanes::{Order, pinned_declaration},
+};
+
+impl Drive<'_> {
+    pub(super) fn lane_step(&self, permit: &Permit, at: Performing<'_>) -> Result<Outcome> {
+        let argument = |name| permit.args().get(name).and_then(Value::as_str);
+        let (definition, dir) =
+            self.inspect(|run| (run.definition.clone(), run.start.places.dir.clone()));
+        let declared = pinned_declaration(
+            &definition,
+            argument("lane").unwrap_or_default(),
+            argument("commit"),
+        );
+        let order = Order {
+            declared: &declared,
+            repository: None,
+            guest: argument("guest").and_then(|guest| guest.parse().ok()).unwrap_or_default(),
+        };
+        // Each phase has a timeout of its own, so the step's reaches them as a stop.
+        let (bounds, overdue) = (at.setting.bounds, Stop::default());
+        let (done, finished) = mpsc::channel::<()>();
+        let (evidence, folder) = thread::scope(|scope| {
+            let (stop, _done) = (&overdue, done);
+            scope.spawn(move || bounds.receive(&finished).map_err(|_| stop.request()));
+            self.engine.home.lane(
+                &order,
+                at.setting.workdir,
+                Path::new(&dir),
+                &definition.project,
+                &bounds.with_stop(overdue.clone()),
+            )
+        })?;
+        if let Err(halt) = bounds.check() {
+            return Ok(halt.failure("the lane").into());
+        }
+        let result = value::into_map(
+            json!({ "status": evidence.status, "outputs": evidence.outputs, "evidence_dir": folder }),
+        );
+        let cause: String = evidence
+            .problems
+            .iter()
+            .map(|problem| format!(": {}", problem.message))
+            .take(1)
+            .collect();
+        Ok(self.inspect(|run| outcome(run.step(at.site), result, &cause)))
+    }
+}
 
 /// A lane that did not succeed fails its step, unless the step's `set` looks at the status.
 pub(crate) fn outcome(step: Option<&Step>, result: Map, cause: &str) -> Outcome {

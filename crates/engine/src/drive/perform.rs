@@ -97,9 +97,9 @@ impl Drive<'_> {
                 }))
             }
             (EffectKind::Call, _) => return self.declared_drivers(capability, at),
-            _ => Box::new(Internal("builtin", |_: &Permit| {
-                Ok(Failure::new("this kind of step cannot be run").into())
-            })),
+            (EffectKind::Lane { .. }, _) => {
+                Box::new(Internal("lane", move |permit: &Permit| self.lane_step(permit, at)))
+            }
         };
         Ok(vec![only])
     }

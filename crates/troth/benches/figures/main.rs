@@ -10,6 +10,7 @@
 
 mod check;
 mod gate;
+mod lane;
 mod step;
 mod transcript;
 
@@ -28,6 +29,7 @@ fn main() {
         ("summary", gate::summary),
         ("calls", gate::calls),
         ("transcript", transcript::run),
+        ("lane", lane::run),
     ];
     let wanted: Vec<_> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

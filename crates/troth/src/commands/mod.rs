@@ -4,6 +4,7 @@ mod audit;
 mod call;
 mod check;
 mod init;
+mod lane;
 mod look;
 mod mcp;
 mod run;
@@ -18,7 +19,7 @@ use clap::{
 };
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use strum::VariantNames;
-use troth_engine::{Engine, Error, Home, Result};
+use troth_engine::{Engine, Error, Home, Result, Stop};
 
 use crate::console::{Console, Exit};
 
@@ -59,6 +60,9 @@ pub(crate) enum Command {
     /// Issue, list and revoke tokens for `troth call`
     #[command(subcommand)]
     Token(token::Token),
+    /// Check, run and verify declared builds
+    #[command(subcommand)]
+    Lane(lane::Lane),
     /// Serve workflows to an agent in an editor, over MCP on stdio
     Mcp(mcp::Mcp),
     /// Check that a run followed its workflow
@@ -80,6 +84,7 @@ impl Command {
             Self::Schema(command) => Ok(command.run(console)),
             Self::Test(command) => command.run(console),
             Self::Mcp(command) => command.run(),
+            Self::Lane(command) => command.run(console),
             Self::Run(command) => command.run(console),
             Self::Runs(command) => command.run(console),
             Self::Show(command) => command.run(console),
@@ -112,16 +117,19 @@ fn acting_engine() -> Result<Engine> {
 /// An engine for a command that has effects. The first signal stops them and leaves every run
 /// resumable; a second one ends the process at once.
 fn interruptible_engine() -> Result<Engine> {
-    let engine = acting_engine()?;
+    acting_engine().and_then(|engine| stop_on_signals(&engine.interrupt).map(|()| engine))
+}
+
+fn stop_on_signals(stop: &Stop) -> Result<()> {
     // `nohup` ignores the hangup on purpose, and is known by its redirected output.
     let hangup = std::io::IsTerminal::is_terminal(&std::io::stderr()).then_some(SIGHUP);
     for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
-        let flag = || engine.interrupt.0.clone();
+        let flag = || stop.0.clone();
         signal_hook::flag::register_conditional_shutdown(signal, Exit::Unsettled as i32, flag())
             .and_then(|_| signal_hook::flag::register(signal, flag()))
             .map_err(|cause| Error::Setup(format!("cannot handle signals: {cause}")))?;
     }
-    Ok(engine)
+    Ok(())
 }
 
 /// Reads `name=value`.

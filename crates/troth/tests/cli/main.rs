@@ -14,6 +14,7 @@ mod durability;
 mod foreign;
 mod gate;
 mod harnesses;
+mod lanes;
 mod questions;
 mod rehearsal;
 mod soundness;

@@ -17,6 +17,7 @@ use troth_drivers::{
     process::find_program,
 };
 use troth_gate::Permit;
+use troth_lane::guest::namespace::Confinement;
 use troth_machine::{AgentReport, Command, Failure, Outcome, StoredFile};
 use troth_plan::{Agent, AgentTask, Harness, Map, Value};
 
@@ -71,7 +72,33 @@ impl Launcher<'_, '_> {
         process
             .env(link::VARIABLE, &self.token)
             .env(HOME_VARIABLE, self.desk.drive.engine.home.path());
-        Ok((process, false))
+        match (self.agent.confine != Some(false)).then(|| self.confinement().wrap(&process)) {
+            Some(Ok(confined)) => Ok((confined, true)),
+            Some(Err(cause)) if self.agent.confine == Some(true) => Err(Outcome::Stalled(format!(
+                "agent `{}` has `confine: true`, and {cause}; then run `troth resume`",
+                self.desk.agent
+            ))),
+            _ => Ok((process, false)),
+        }
+    }
+
+    fn confinement(&self) -> Confinement {
+        self.desk.drive.inspect(|run| {
+            let (places, definition) = (&run.start.places, &run.definition);
+            let policy = definition.project.permissions.policy.iter().map(|file| &file.name);
+            let files = definition.sources.iter().map(|file| &file.path).chain(policy);
+            let worktree =
+                Path::new(&places.workdir).ancestors().find(|folder| folder.join(".git").exists());
+            Confinement {
+                hidden: self.desk.drive.engine.home.path().to_owned(),
+                open: [Path::new(&places.dir), Path::new(&places.workdir)]
+                    .into_iter()
+                    .chain(worktree)
+                    .map(Path::to_owned)
+                    .collect(),
+                read_only: files.map(|file| Path::new(&places.root).join(file)).collect(),
+            }
+        })
     }
 
     fn run_harness(&self, task: &AgentTask) -> Result<Outcome> {

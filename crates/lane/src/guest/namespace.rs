@@ -1,0 +1,174 @@
+//! Linux namespaces, through bubblewrap: the default guest, and the confinement of agents.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+use troth_drivers::{
+    Halt,
+    command::{Captured, last_words},
+    process::{Exit, Supervised, find_program},
+};
+
+use super::{Ending, Guest, Phase, STARTED, Share, toolchain};
+use crate::workspace::Workspace;
+
+const REMEDY: &str = "it needs user namespaces: see `sysctl kernel.unprivileged_userns_clone`, `user.max_user_namespaces` \
+    and `kernel.apparmor_restrict_unprivileged_userns`, or a container's seccomp profile";
+
+pub(super) struct Namespace(PathBuf);
+
+impl Namespace {
+    pub(super) fn new() -> Result<Self, String> {
+        let missing = "`bwrap` is not installed; install the package `bubblewrap`";
+        find_program("bwrap", Path::new("")).map(Self).ok_or_else(|| missing.to_owned())
+    }
+
+    /// Root would otherwise keep its capabilities, and could mount its way out.
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.0);
+        command.args(["--die-with-parent", "--unshare-pid", "--cap-drop", "ALL"]);
+        command
+    }
+}
+
+impl Guest for Namespace {
+    fn run(
+        &self,
+        phase: &Phase<'_>,
+        workspace: &Workspace,
+        log: &mut Captured,
+    ) -> io::Result<Ending> {
+        let mut command = self.command();
+        command.env_clear().args([
+            "--unshare-all",
+            "--unshare-user",
+            "--uid",
+            "1000",
+            "--gid",
+            "1000",
+            "--hostname",
+            "lane",
+        ]);
+        for share in toolchain() {
+            match share {
+                Share::Folder(path) => command.arg("--ro-bind").args([&path, &path]),
+                Share::Link(path, target) => command.arg("--symlink").args([target, path]),
+            };
+        }
+        let lookup = ["/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf"]
+            .into_iter()
+            .filter(|_| phase.has_network);
+        lookup
+            .chain(["/etc/ld.so.cache"])
+            .for_each(|file| _ = command.args(["--ro-bind-try", file, file]));
+        command.args(phase.has_network.then_some("--share-net"));
+        // With no terminal in reach, a build cannot type into the user's.
+        command.args([
+            "--proc",
+            "/proc",
+            "--remount-ro",
+            "/proc",
+            "--dev",
+            "/dev",
+            "--dev-bind",
+            "/dev/null",
+            "/dev/tty",
+            "--tmpfs",
+            "/tmp",
+        ]);
+        command.arg("--bind").arg(workspace.shared()).args([
+            "/work",
+            "--remount-ro",
+            "/",
+            "/bin/sh",
+            "-s",
+        ]);
+
+        let marker = workspace.shared().join(STARTED);
+        _ = std::fs::remove_file(&marker);
+        let mut first = Vec::new();
+        let exit = Supervised::spawn(&mut command)?.finish(
+            phase.script().as_bytes(),
+            &phase.bounds.renewed(phase.timeout),
+            |_, bytes| {
+                first.extend(bytes.iter().take(400usize.saturating_sub(first.len())));
+                log.push(bytes);
+            },
+        )?;
+        Ok(match exit {
+            Exit::Halted(Halt::TimedOut(_)) => Ending::Timeout,
+            Exit::Halted(Halt::Stopped) => Ending::Broken("the lane was stopped".to_owned()),
+            Exit::Code(1) if first.starts_with(b"bwrap:") && !marker.exists() => {
+                Ending::Broken(format!(
+                    "the guest cannot start{}; {REMEDY}",
+                    last_words(&String::from_utf8_lossy(&first))
+                ))
+            }
+            Exit::Code(code) => Ending::Exited(code),
+            Exit::Signal(signal) => {
+                Ending::Broken(format!("the guest was killed by signal {signal}"))
+            }
+        })
+    }
+}
+
+/// The host as an agent may have it.
+pub struct Confinement {
+    pub hidden: PathBuf,
+    /// Inside `hidden`, and still the agent's to use.
+    pub open: Vec<PathBuf>,
+    pub read_only: Vec<PathBuf>,
+}
+
+impl Confinement {
+    /// The same process inside the confinement, or why this machine cannot confine it.
+    pub fn wrap(&self, inner: &Command) -> Result<Command, String> {
+        static NAMESPACE: LazyLock<Result<Namespace, String>> = LazyLock::new(|| {
+            let namespace = Namespace::new()?;
+            match namespace
+                .command()
+                .args(["--dev-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"])
+                .env_clear()
+                .output()
+            {
+                Ok(output) if output.status.success() => Ok(namespace),
+                Ok(output) => Err(format!(
+                    "bubblewrap cannot start{}; {REMEDY}",
+                    last_words(&String::from_utf8_lossy(&output.stderr))
+                )),
+                Err(error) => Err(format!("cannot run `bwrap`: {error}")),
+            }
+        });
+        let mut command = NAMESPACE.as_ref()?.command();
+        command.args(["--dev-bind", "/", "/", "--proc", "/proc"]);
+        let files: BTreeSet<_> =
+            self.read_only.iter().filter_map(|file| file.canonicalize().ok()).collect();
+        // A mount point cannot be renamed, so no folder can be swapped from around a file.
+        let folders: BTreeSet<_> = files
+            .iter()
+            .flat_map(|file| file.ancestors().skip(1))
+            .filter(|folder| folder.parent().is_some())
+            .collect();
+        folders.iter().for_each(|folder| _ = command.arg("--dev-bind").args([folder, folder]));
+        command.arg("--tmpfs").arg(&self.hidden);
+        self.open
+            .iter()
+            .filter(|folder| folder.starts_with(&self.hidden))
+            .for_each(|folder| _ = command.arg("--bind").args([folder, folder]));
+        files.iter().for_each(|file| _ = command.arg("--ro-bind").args([file, file]));
+        command.arg("--").arg(inner.get_program()).args(inner.get_args());
+        inner.get_current_dir().into_iter().for_each(|folder| _ = command.current_dir(folder));
+        for (name, value) in inner.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        Ok(command)
+    }
+}

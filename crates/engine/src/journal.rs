@@ -21,6 +21,7 @@ pub(crate) struct Journal<'e> {
     stored_questions: Vec<String>,
     /// The run holds events that the ledger refused.
     is_stale: bool,
+    is_own: bool,
 }
 
 impl<'e> Journal<'e> {
@@ -41,6 +42,7 @@ impl<'e> Journal<'e> {
         };
         let mut journal =
             Self::around(engine, Run::new(id.clone(), definition, start, at), Head::start(&id));
+        journal.is_own = true;
         journal.blobs.push(pinned);
         journal.queue(record);
         journal
@@ -71,6 +73,7 @@ impl<'e> Journal<'e> {
             blobs: Vec::new(),
             stored_questions,
             is_stale: false,
+            is_own: false,
         }
     }
 
@@ -129,6 +132,11 @@ impl<'e> Journal<'e> {
             principal: self.run.start.principal.clone(),
             event,
         });
+    }
+
+    /// Whether the run was begun here, and not loaded.
+    pub(crate) fn is_own(&self) -> bool {
+        self.is_own
     }
 
     pub(crate) fn pending(&self) -> &[Record] {

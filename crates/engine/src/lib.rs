@@ -3,6 +3,7 @@
 mod answer;
 mod attached;
 pub mod audit;
+pub mod decisions;
 pub mod direct;
 mod drive;
 mod error;
@@ -17,6 +18,7 @@ mod notify;
 mod permissions;
 pub mod rehearsal;
 pub mod report;
+pub mod service;
 mod start;
 mod stored;
 pub mod survey;

@@ -10,7 +10,10 @@ use troth_machine::{
 };
 use troth_plan::Map;
 
-use crate::{Engine, Error, Result};
+use crate::{
+    Engine, Error, Result,
+    decisions::{Decision, State},
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct RunReport {
@@ -61,7 +64,7 @@ pub struct QuestionReport {
     pub args: Option<Map>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, serde::Deserialize)]
 pub struct OptionReport {
     pub id: String,
     pub label: String,
@@ -86,6 +89,8 @@ pub struct RunSummary {
 #[derive(Clone, Debug, Serialize)]
 pub struct Inbox {
     pub questions: Vec<QuestionReport>,
+    /// How many decisions are answered and not applied.
+    pub unapplied: usize,
 }
 
 impl QuestionReport {
@@ -184,12 +189,12 @@ impl Engine {
 
     pub fn inbox(&self) -> Result<Inbox> {
         let open = self.store.questions()?;
-        Ok(Inbox {
-            questions: open
-                .iter()
-                .map(|open| QuestionReport::new(&open.run, &open.workflow, &open.question))
-                .collect(),
-        })
+        let of_runs =
+            open.iter().map(|open| QuestionReport::new(&open.run, &open.workflow, &open.question));
+        let questions = of_runs
+            .chain(self.decisions(Some(State::Pending))?.iter().map(Decision::as_question))
+            .collect();
+        Ok(Inbox { questions, unapplied: self.decisions(Some(State::Answered))?.len() })
     }
 
     /// Takes `last` for the newest run.

@@ -7,8 +7,8 @@ use troth_machine::{Allowance, Caller, DecisionNote, Places, Principal, Start};
 use troth_plan::Map;
 
 use crate::{
-    Engine, Error, RUN_ID_LENGTH, Result, Workflow, home, journal::Journal, random_id, secrets_of,
-    worktree,
+    Attendant, Engine, Error, RUN_ID_LENGTH, Result, Workflow, home, journal::Journal, random_id,
+    secrets_of, worktree,
 };
 
 /// A run whose lock this process holds, ready to be driven.
@@ -37,14 +37,19 @@ pub(crate) struct Origin {
 }
 
 impl Engine {
-    /// Nothing is recorded until the run is driven.
+    /// Starts the workflow as it was loaded. Nothing is recorded until the run is driven.
     pub fn start(&self, workflow: &Workflow, inputs: Map) -> Result<Started<'_>> {
         self.start_from(workflow, inputs, Origin::default())
     }
 
     /// Stores a run for whoever will drive it, and gives its id.
-    pub(crate) fn record(&self, mut started: Started<'_>) -> Result<String> {
-        started.journal.transact(&(), |journal| Ok(journal.run.id.clone()))
+    pub fn record(&self, mut started: Started<'_>, attendant: &dyn Attendant) -> Result<String> {
+        started.journal.transact(attendant, |_| Ok(()))?;
+        // A blocked run is over already, and nobody else will tell of it.
+        if started.journal.run.status().is_final() {
+            return self.drive(started, attendant).map(|run| run.id);
+        }
+        Ok(started.journal.run.id)
     }
 
     pub(crate) fn start_from(

@@ -7,19 +7,23 @@ use crate::{Engine, Error, Result};
 
 pub(crate) trait Kept: Serialize + DeserializeOwned {
     const KIND: &str;
+
+    /// What documents of this kind are listed by.
+    fn group(&self) -> String {
+        String::new()
+    }
 }
 
 /// A document as it was read. Saving it fails if another process has saved it since.
 pub(crate) struct Stored<T> {
     key: String,
-    group: String,
     version: u64,
     pub value: T,
 }
 
 impl<T: Kept> Stored<T> {
-    pub(crate) fn new(key: String, group: String, value: T) -> Self {
-        Self { key, group, version: 0, value }
+    pub(crate) fn new(key: String, value: T) -> Self {
+        Self { key, version: 0, value }
     }
 
     pub(crate) fn find(engine: &Engine, key: &str) -> Result<Option<Self>> {
@@ -37,7 +41,7 @@ impl<T: Kept> Stored<T> {
             T::KIND,
             &Document {
                 key: self.key.clone(),
-                group: self.group.clone(),
+                group: self.value.group(),
                 version: self.version,
                 body,
             },
@@ -46,10 +50,10 @@ impl<T: Kept> Stored<T> {
         Ok(())
     }
 
-    fn read(Document { key, group, version, body }: Document) -> Result<Self> {
+    fn read(Document { key, version, body, .. }: Document) -> Result<Self> {
         let value = serde_json::from_str(&body).map_err(|error| {
             Error::Setup(format!("the stored {} `{key}` cannot be read: {error}", T::KIND))
         })?;
-        Ok(Self { key, group, version, value })
+        Ok(Self { key, version, value })
     }
 }

@@ -16,6 +16,10 @@ use crate::{
 
 impl Kept for Token {
     const KIND: &str = "token";
+
+    fn group(&self) -> String {
+        self.id.clone()
+    }
 }
 
 impl Engine {
@@ -45,7 +49,7 @@ impl Engine {
             expires_at: troth_machine::after(Timestamp::now(), lifetime),
             revoked: false,
         };
-        Stored::new(digest::sha256(&text), token.id.clone(), token.clone()).save(self)?;
+        Stored::new(digest::sha256(&text), token.clone()).save(self)?;
         Ok((text, token))
     }
 

@@ -32,15 +32,11 @@ impl Examined {
             0 | 1 => String::new(),
             count => format!(" (and {} more)", count - 1),
         };
-        let describe = |finding: &Finding| {
-            format!(
-                "{}: {} [{}]{more}",
-                self.sources.place(finding.span),
-                finding.message,
-                finding.rule
-            )
-        };
-        self.errors().next().map(describe).unwrap_or_default()
+        self.errors().next().map(|finding| self.describe(finding) + &more).unwrap_or_default()
+    }
+
+    pub fn describe(&self, finding: &Finding) -> String {
+        format!("{}: {} [{}]", self.sources.place(finding.span), finding.message, finding.rule)
     }
 
     pub(crate) fn into_error(self) -> Error {
@@ -86,6 +82,11 @@ impl Workflow {
             Examined { root: root.clone(), sources: sources.clone(), findings: findings.clone() }
                 .into_error()
         })
+    }
+
+    /// What a run of it would pin.
+    pub fn digest(&self) -> String {
+        troth_plan::digest::sha256(self.pinned.to_bytes())
     }
 
     pub fn file(&self) -> PathBuf {

@@ -53,6 +53,9 @@ impl Attendant for Progress {
         let Some(site) = event.site() else {
             if let (Event::RunStarted(start), "") = (event, inside.as_str()) {
                 self.line(&format!("run {} of {}", run.id, start.workflow));
+                start.decisions.iter().for_each(|note| {
+                    self.line(&format!("decision {} is {}: {}", note.id, note.state, note.outcome))
+                });
             }
             return;
         };
@@ -108,5 +111,32 @@ impl Attendant for Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.spinners.get_mut().values().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+/// For a server, which drives many runs: a line as each begins, asks and ends.
+pub(crate) struct Logbook(pub Console);
+
+impl Attendant for Logbook {
+    fn recorded(&self, run: &Run, Record { at, event, .. }: &Record) {
+        let news = match event {
+            Event::RunStarted(start) => {
+                start.decisions.iter().fold("started".to_owned(), |text, note| {
+                    format!("{text}; decision {} is {}", note.id, note.state)
+                })
+            }
+            Event::RunResumed => "resumed".to_owned(),
+            Event::QuestionAsked(question) => format!("asks {}", question.id),
+            Event::RunFinished { status, error, .. } => error.as_ref().map_or_else(
+                || status.to_string(),
+                |error| format!("{status}: {}", value::clip(error, 200)),
+            ),
+            _ => return,
+        };
+        self.0.note(&format!("{}  {} {}  {news}", render::time(*at), run.start.workflow, run.id));
+    }
+
+    fn warn(&self, message: &str) {
+        self.0.note(&format!("{}  warning: {message}", render::time(jiff::Timestamp::now())));
     }
 }

@@ -211,12 +211,9 @@ impl Session<'_, '_> {
         {
             return Ok(id.clone());
         }
-        let started = self.engine.start_from(
-            workflow,
-            inputs,
-            Origin { caller: Caller::Attached, id, ..Origin::default() },
-        )?;
-        self.engine.record(started)
+        let origin = Origin { caller: Caller::Attached, id, ..Origin::default() };
+        self.engine
+            .record(self.engine.prepare_from(&workflow.file(), |_| inputs, origin, &())?, &())
     }
 
     fn on_task(&mut self, task: &str, tool_use: &ToolUse) -> Result<ToolResult> {

@@ -145,11 +145,21 @@ impl Engine {
 
     /// Cancels the children that a finished run leaves behind, which closes their questions.
     pub(super) fn end_children(&self, parent: &Run, attendant: &dyn Attendant) -> Result<()> {
-        for child in &parent.children {
-            if self.store.run(child)?.is_some_and(|entry| !entry.status.is_final()) {
-                self.cancel_because(child, format!("its parent run {} ended", parent.id))?;
-                self.resume(child, attendant)?;
-            }
+        parent.children.iter().try_for_each(|child| {
+            self.abandon(child, format!("its parent run {} ended", parent.id), attendant)
+        })
+    }
+
+    /// Ends a run, if there is one of this id and it has not ended.
+    pub(crate) fn abandon(
+        &self,
+        run: &str,
+        reason: String,
+        attendant: &dyn Attendant,
+    ) -> Result<()> {
+        if self.store.run(run)?.is_some_and(|entry| !entry.status.is_final()) {
+            self.cancel_because(run, reason)?;
+            self.resume(run, attendant)?;
         }
         Ok(())
     }

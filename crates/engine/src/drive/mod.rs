@@ -82,7 +82,7 @@ impl Engine {
         loop {
             let Some(lock) = self.store.try_lock(id)? else { return self.run(id) };
             let mut journal = Journal::load(self, id)?;
-            if journal.run.status() == Status::Running {
+            if journal.run.status() == Status::Running && !journal.run.path.is_empty() {
                 journal.transact(attendant, |journal| journal.apply(&Command::Resume))?;
             }
             let run = self.drive_locked(Started { journal, lock }, attendant)?;
@@ -103,7 +103,9 @@ impl Engine {
         Started { journal, lock }: Started<'_>,
         attendant: &dyn Attendant,
     ) -> Result<Run> {
-        let (length, was_running) = (journal.run.length, journal.run.status() == Status::Running);
+        let is_blocked_now = journal.run.status() == Status::Blocked && journal.is_own();
+        let (length, is_news) =
+            (journal.run.length, is_blocked_now || journal.run.status() == Status::Running);
         let drive = Drive {
             engine: self,
             attendant,
@@ -119,7 +121,7 @@ impl Engine {
                 .unwrap_or_else(|cause| attendant.warn(&format!("the worktree is kept: {cause}")));
         }
         drop(lock);
-        if was_running || run.length > length {
+        if is_news || run.length > length {
             self.notify(&run, attendant)?;
         }
         Ok(run)

@@ -96,6 +96,17 @@ impl Drive<'_> {
                     Ok(Value::Object(permit.args().clone()).into())
                 }))
             }
+            (EffectKind::Call, builtin::PROPOSE) => {
+                Box::new(Internal("builtin", move |permit: &Permit| {
+                    let run = self.inspect(Clone::clone);
+                    self.engine.propose_by_call(
+                        &run,
+                        &at.call.principal(&run.start.principal),
+                        permit.args().clone(),
+                        setting.idempotency_key,
+                    )
+                }))
+            }
             (EffectKind::Call, _) => return self.declared_drivers(capability, at),
             (EffectKind::Lane { .. }, _) => {
                 Box::new(Internal("lane", move |permit: &Permit| self.lane_step(permit, at)))

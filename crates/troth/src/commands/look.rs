@@ -83,12 +83,6 @@ impl Log {
 }
 
 pub(super) fn inbox(console: Console) -> Result<Exit> {
-    console.answer(&engine()?.inbox()?, |inbox| match inbox.questions.as_slice() {
-        [] => "No question is waiting.".to_owned(),
-        questions => {
-            let each: Vec<_> = questions.iter().map(render::run::question).collect();
-            format!("{}\nAnswer with: troth answer QUESTION OPTION", each.join("\n"))
-        }
-    });
+    console.answer(&engine()?.inbox()?, render::run::inbox);
     Ok(Exit::Success)
 }

@@ -3,11 +3,13 @@
 mod audit;
 mod call;
 mod check;
+mod decision;
 mod init;
 mod lane;
 mod look;
 mod mcp;
 mod run;
+mod serve;
 mod test;
 mod token;
 
@@ -51,6 +53,15 @@ pub(crate) enum Command {
     Inbox,
     /// Answer a question, and continue its run
     Answer(run::Answer),
+    /// Propose changes to a workflow, apply them and measure them
+    #[command(subcommand)]
+    Decision(decision::Decision),
+    /// Compare two versions of a workflow, and find what the new one left behind
+    Diff(decision::Diff),
+    /// Fire schedules and deadlines, and recover interrupted runs
+    Serve(serve::Serve),
+    /// Show each schedule's next slot, and what became of its last ones
+    Schedules(serve::Schedules),
     /// Call a capability through the gate
     Call(call::Call),
     /// See more of a call's result
@@ -93,6 +104,10 @@ impl Command {
             Self::Cancel(command) => command.run(console),
             Self::Inbox => look::inbox(console),
             Self::Answer(command) => command.run(console),
+            Self::Decision(command) => command.run(console),
+            Self::Diff(command) => command.run(console),
+            Self::Serve(command) => command.run(console),
+            Self::Schedules(command) => command.run(console),
             Self::Call(command) => command.run(console),
             Self::Expand(command) => command.run(console),
             Self::Explain(command) => command.run(console),

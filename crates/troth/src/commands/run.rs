@@ -6,7 +6,9 @@ use std::{
 };
 
 use serde_json::json;
-use troth_engine::{Engine, Error, Examined, Reply, Result, Workflow, direct::View};
+use troth_engine::{
+    Engine, Error, Examined, Reply, Result, Workflow, decisions::Decision, direct::View,
+};
 use troth_load::{Reader, Snapshot};
 use troth_machine::{Caller, Run, Status};
 use troth_plan::{Map, Type, value};
@@ -78,18 +80,19 @@ struct Watch {
 
 impl Start {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let workflow = Workflow::open(&self.workflow)?;
-        let engine = interruptible_engine()?;
-        let declared = &workflow.checked()?.definition().plan.inputs;
         let mut inputs = self.inputs.as_deref().map(read_inputs).transpose()?.unwrap_or_default();
-        for (name, text) in &self.input {
-            inputs.insert(
-                name.clone(),
-                declared.get(name).map_or(&Type::Any, |input| &input.ty).parse(text),
-            );
-        }
-        let run = engine
-            .drive(engine.start(&workflow, inputs)?, &Progress::new(console, self.watch.quiet))?;
+        let typed = |workflow: &Workflow| {
+            let ty = |name| {
+                workflow.definition.plan.inputs.get(name).map_or(&Type::Any, |input| &input.ty)
+            };
+            inputs
+                .extend(self.input.iter().map(|(name, text)| (name.clone(), ty(name).parse(text))));
+            inputs
+        };
+        let (engine, progress) =
+            (interruptible_engine()?, Progress::new(console, self.watch.quiet));
+        let run = engine.drive(engine.prepare(&self.workflow, typed, &progress)?, &progress)?;
+        drop(progress);
         self.watch.see_through(&engine, console, run)
     }
 }
@@ -117,8 +120,12 @@ impl Answer {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let engine = interruptible_engine()?;
         let Self { question, option, note, set, watch } = self;
-        let id = engine.answer(&Reply { question, option, note, set, ..Reply::default() })?;
-        watch.resume(&engine, console, &id)
+        let reply = Reply { question, option, note, set, ..Reply::default() };
+        if Decision::is_id(&reply.question) {
+            console.answer(&engine.answer_decision(&reply)?, render::decision::standing);
+            return Ok(Exit::Success);
+        }
+        watch.resume(&engine, console, &engine.answer(&reply)?)
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod action;
 pub(crate) mod audit;
+pub(crate) mod decision;
 pub(crate) mod events;
 pub(crate) mod findings;
 pub(crate) mod graph;

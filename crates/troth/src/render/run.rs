@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use troth_engine::report::{QuestionReport, RunReport, RunSummary};
+use troth_engine::report::{Inbox, QuestionReport, RunReport, RunSummary};
 use troth_machine::Status;
 use troth_plan::{Map, value};
 
@@ -92,6 +92,24 @@ pub(crate) fn list(runs: &[RunSummary]) -> String {
         ]
     };
     table(["RUN", "WORKFLOW", "STATUS", "STARTED", "TOOK", "COST"], runs.iter().map(row))
+}
+
+pub(crate) fn inbox(Inbox { questions, unapplied }: &Inbox) -> String {
+    let mut text = match questions.as_slice() {
+        [] => "No question is waiting.\n".to_owned(),
+        _ => format!(
+            "{}\nAnswer with: troth answer QUESTION OPTION\n",
+            questions.iter().map(question).collect::<Vec<_>>().join("\n")
+        ),
+    };
+    if *unapplied > 0 {
+        _ = writeln!(
+            text,
+            "{} not applied yet; see `troth decision list`.",
+            troth_plan::suggest::count(*unapplied, "answered decision")
+        );
+    }
+    text
 }
 
 pub(crate) fn question(question: &QuestionReport) -> String {

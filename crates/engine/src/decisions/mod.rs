@@ -1,0 +1,192 @@
+//! Decisions: proposed, answered by a person, and applied before their workflow's next run.
+
+mod apply;
+mod draft;
+mod impact;
+mod propose;
+mod version;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use troth_decisions::{Choice, Files, Proposal};
+pub use troth_decisions::{Proof, impact::Verdict, validate::Receipt};
+use troth_machine::{QuestionKind, Refusal};
+use troth_plan::{Value, suggest};
+
+pub use self::{
+    apply::Application,
+    impact::{Impact, Window},
+    version::diff,
+};
+use crate::{
+    Engine, Error, Reply, Result,
+    report::{OptionReport, QuestionReport},
+    stored::{Kept, Stored},
+};
+
+const PREFIX: &str = "d-";
+
+/// A stored format, whose JSON keys are also a promise: add to it, and never change it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    pub id: String,
+    pub state: State,
+    /// What was done, or why nothing has been.
+    pub outcome: Option<String>,
+    pub workflow: String,
+    pub file: String,
+    pub question: String,
+    pub options: Vec<OptionReport>,
+    pub proposed_by: String,
+    pub proposed_at: Timestamp,
+    /// The last one stands.
+    pub answers: Vec<Answer>,
+    pub applied: Option<Applied>,
+    /// The runs of its fixers and checks.
+    pub runs: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum State {
+    Pending,
+    Answered,
+    Applied,
+    Closed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub option: String,
+    pub note: String,
+    pub by: String,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Applied {
+    pub at: Timestamp,
+    pub old_digest: String,
+    pub new_digest: String,
+    pub diff: String,
+    pub receipt: Value,
+}
+
+/// A decision, with what applying it needs.
+#[derive(Serialize, Deserialize)]
+struct Case {
+    decision: Decision,
+    proposal: Proposal,
+    /// The files that its options may change, as they were when it was proposed.
+    base: Files,
+    /// Since the last answer.
+    fixer_attempts: u32,
+    /// Recorded before any file is replaced, so that recovery can tell by looking at them.
+    swap: Option<apply::Swap>,
+}
+
+impl Kept for Case {
+    const KIND: &str = "decision";
+
+    fn group(&self) -> String {
+        self.decision.state.to_string()
+    }
+}
+
+impl Case {
+    fn chosen(&self) -> Option<&Choice> {
+        self.proposal.option(&self.decision.answers.last()?.option)
+    }
+}
+
+impl Decision {
+    pub fn is_id(text: &str) -> bool {
+        text.starts_with(PREFIX)
+    }
+
+    pub fn as_question(&self) -> QuestionReport {
+        QuestionReport {
+            id: self.id.clone(),
+            kind: QuestionKind::Decision,
+            text: self.question.clone(),
+            options: self.options.clone(),
+            workflow: self.workflow.clone(),
+            run: None,
+            step: None,
+            roles: Vec::new(),
+            deadline: None,
+            capability: None,
+            args: None,
+        }
+    }
+}
+
+impl Engine {
+    /// Oldest first.
+    pub fn decisions(&self, state: Option<State>) -> Result<Vec<Decision>> {
+        let cases = Stored::<Case>::all(self, state.map(|state| state.to_string()).as_deref())?;
+        Ok(cases.into_iter().map(|case| case.value.decision).collect())
+    }
+
+    pub fn decision(&self, id: &str) -> Result<Decision> {
+        Ok(self.case(id)?.value.decision)
+    }
+
+    /// An answer can be replaced until it has been acted on.
+    pub fn answer_decision(&self, reply: &Reply) -> Result<Decision> {
+        self.amend(&reply.question, |case| {
+            if case.proposal.option(&reply.option).is_none() || !reply.set.is_empty() {
+                let ids = suggest::list(case.proposal.options.iter().map(|option| &option.id));
+                return Err(Refusal::Invalid(format!(
+                    "the decision takes one of the options {ids}, and no values"
+                ))
+                .into());
+            }
+            let answer = Answer {
+                option: reply.option.clone(),
+                note: reply.note.clone(),
+                by: self.user.clone(),
+                at: Timestamp::now(),
+            };
+            case.decision.answers.push(answer);
+            (case.decision.state, case.decision.outcome, case.fixer_attempts) =
+                (State::Answered, None, 0);
+            Ok(())
+        })
+    }
+
+    pub fn withdraw_decision(&self, id: &str, note: &str) -> Result<Decision> {
+        self.amend(id, |case| {
+            let because = if note.is_empty() { String::new() } else { format!(": {note}") };
+            case.decision.state = State::Closed;
+            case.decision.outcome =
+                Some(format!("withdrawn by {}, with nothing changed{because}", self.user));
+            Ok(())
+        })
+    }
+
+    fn amend(&self, id: &str, change: impl Fn(&mut Case) -> Result<()>) -> Result<Decision> {
+        loop {
+            let mut case = self.case(id)?;
+            let Decision { state, file, .. } = &case.value.decision;
+            if matches!(state, State::Applied | State::Closed) {
+                return Err(Error::Denied(format!("decision {id} is already {state}")));
+            }
+            if case.value.swap.is_some() {
+                return Err(Error::Denied(format!(
+                    "decision {id} is being applied; if that was interrupted, run `troth decision apply {file}`"
+                )));
+            }
+            change(&mut case.value)?;
+            match case.save(self) {
+                Err(error) if error.is_conflict() => {}
+                saved => return saved.map(|()| case.value.decision),
+            }
+        }
+    }
+
+    fn case(&self, id: &str) -> Result<Stored<Case>> {
+        Stored::find(self, id)?.ok_or_else(|| Error::not_found("decision", id))
+    }
+}

@@ -1,0 +1,177 @@
+//! What `troth serve` does unasked: it fires schedules and deadlines, and recovers interrupted runs.
+
+mod schedule;
+mod watch;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+    thread,
+    time::{Duration, Instant},
+};
+
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use troth_drivers::Bounds;
+use troth_ledger::RunFilter;
+use troth_load::{ReadError, discover};
+use troth_machine::{Caller, Status};
+
+pub use self::schedule::{ScheduleReport, Slot};
+use self::watch::Watch;
+use crate::{Attendant, Engine, Error, Result, home};
+
+const TICK: Duration = Duration::from_millis(200);
+/// A slot this close to the server's start is not counted as missed.
+const GRACE: SignedDuration = SignedDuration::from_secs(1);
+/// A longer silence means that the machine was asleep.
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(60);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Service {
+    pub engine: Engine,
+    paths: Vec<PathBuf>,
+    attendant: Arc<dyn Attendant + Send>,
+    /// Work in the background by name: in progress, or failed at this time.
+    jobs: Mutex<HashMap<String, Option<Instant>>>,
+    this: Weak<Self>,
+}
+
+impl Service {
+    pub fn new(
+        engine: Engine,
+        paths: &[PathBuf],
+        attendant: Arc<dyn Attendant + Send>,
+    ) -> Result<Arc<Self>> {
+        let absolute =
+            |path: &PathBuf| path.canonicalize().map_err(|cause| ReadError::io(path, cause));
+        let paths = paths.iter().map(absolute).collect::<Result<_, _>>()?;
+        Ok(Arc::new_cyclic(|this| Self {
+            engine,
+            paths,
+            attendant,
+            jobs: Mutex::default(),
+            this: this.clone(),
+        }))
+    }
+
+    /// The served workflows.
+    pub fn files(&self) -> BTreeSet<PathBuf> {
+        let found = self
+            .paths
+            .iter()
+            .flat_map(|path| discover::files(path, discover::WORKFLOW).unwrap_or_default());
+        found.filter_map(|file| file.canonicalize().ok()).collect()
+    }
+
+    /// Works until the engine is interrupted, and then waits for its runs to let go.
+    pub fn run(&self) {
+        let (mut watch, mut not_ours) = (Watch::default(), BTreeSet::new());
+        let (mut awake_since, mut last_tick) = (Timestamp::now() - GRACE, Timestamp::now());
+        let mut last_fault = None;
+        while !self.engine.interrupt.is_requested() {
+            let now = Timestamp::now();
+            if now.duration_since(std::mem::replace(&mut last_tick, now)) > LONGEST_PAUSE {
+                awake_since = now - GRACE;
+            }
+            let fault = self
+                .fire_due(&mut watch, awake_since)
+                .and(self.wake_runs(&mut not_ours))
+                .err()
+                .map(|error| error.to_string());
+            fault
+                .iter()
+                .filter(|_| fault != last_fault)
+                .for_each(|fault| self.attendant.warn(fault));
+            last_fault = fault;
+            thread::sleep(TICK);
+        }
+        while self.jobs.lock().values().any(Option::is_none) {
+            thread::sleep(Bounds::TICK);
+        }
+    }
+
+    /// Drives a stored run in the background.
+    pub fn take_up(&self, run: &str) {
+        let id = run.to_owned();
+        self.spawn(format!("run {run}"), move |service| {
+            service.engine.resume(&id, &*service.attendant).map(drop)
+        });
+    }
+
+    fn fire_due(&self, watch: &mut Watch, awake_since: Timestamp) -> Result<()> {
+        for (file, schedule) in watch.schedules(self) {
+            let (file, schedule) = (home::text(file), schedule.clone());
+            if self.is_due(&file, &schedule)? {
+                self.spawn(format!("the schedule of {file}"), move |service| {
+                    service.fire(&file, &schedule, awake_since)
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn wake_runs(&self, not_ours: &mut BTreeSet<String>) -> Result<()> {
+        let Engine { store, .. } = &self.engine;
+        let any = RunFilter { includes_unlisted: true, ..RunFilter::default() };
+        let running = store.runs(&RunFilter { status: Some(Status::Running), ..any.clone() })?;
+        let due = store.runs(&RunFilter {
+            status: Some(Status::Waiting),
+            due_by: Some(Timestamp::now()),
+            ..any
+        })?;
+        for entry in running.into_iter().chain(due) {
+            if not_ours.contains(&entry.id) || store.is_locked(&entry.id)? {
+                continue;
+            }
+            match self.engine.topmost(&entry.id).and_then(|top| self.engine.run(&top)) {
+                // An agent in an editor takes its own run up, as an application does its fixer.
+                Ok(top)
+                    if self.serves(&top.start.places.file)
+                        && (entry.status == Status::Waiting
+                            || matches!(
+                                top.start.caller,
+                                Caller::Person | Caller::Schedule { .. }
+                            )) =>
+                {
+                    self.take_up(&top.id)
+                }
+                Ok(_) => not_ours.extend(
+                    (entry.status == Status::Running || !self.serves(&entry.file))
+                        .then_some(entry.id),
+                ),
+                Err(error @ Error::Ledger(troth_ledger::Error::Storage { .. })) => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    self.attendant.warn(&format!("run {} cannot be recovered: {error}", entry.id));
+                    not_ours.insert(entry.id);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn serves(&self, file: &str) -> bool {
+        self.paths.iter().any(|path| Path::new(file).starts_with(path))
+    }
+
+    /// Does nothing while work of this name is in progress, or has just failed.
+    fn spawn(&self, name: String, work: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
+        let mut jobs = self.jobs.lock();
+        jobs.retain(|_, failed_at| failed_at.is_none_or(|at| at.elapsed() < RETRY_AFTER));
+        let Some(service) = self.this.upgrade().filter(|_| !jobs.contains_key(&name)) else {
+            return;
+        };
+        let key = name.clone();
+        let job = move || match work(&service) {
+            Ok(()) | Err(Error::Interrupted) => _ = service.jobs.lock().remove(&name),
+            Err(error) => {
+                service.attendant.warn(&format!("{name} cannot go on: {error}"));
+                service.jobs.lock().insert(name, Some(Instant::now()));
+            }
+        };
+        jobs.insert(key, thread::Builder::new().spawn(job).err().map(|_| Instant::now()));
+    }
+}

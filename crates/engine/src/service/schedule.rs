@@ -1,0 +1,249 @@
+//! Fires a workflow's slots. A slot's run has an id derived from the slot, so that neither a crash
+//! nor a second server can start it twice.
+
+use std::{collections::VecDeque, path::Path};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use troth_ledger::RunFilter;
+use troth_load::cron::Timetable;
+use troth_machine::{Caller, Status};
+use troth_plan::{Overlap, Schedule};
+
+use super::Service;
+use crate::{
+    Engine, Error, Result, Workflow,
+    drive::derived_id,
+    home,
+    start::Origin,
+    stored::{Kept, Stored},
+};
+
+const LONGEST_QUEUE: usize = 100;
+
+/// How far a schedule has got. A stored format.
+#[derive(Serialize, Deserialize)]
+struct Cursor {
+    pattern: (String, String),
+    /// Every slot up to here has been dealt with, or is queued.
+    reached: Timestamp,
+    queue: VecDeque<Timestamp>,
+}
+
+impl Kept for Cursor {
+    const KIND: &str = "schedule";
+}
+
+/// What became of a slot. A stored format, whose JSON keys are also a promise.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Slot {
+    pub file: String,
+    pub slot: Timestamp,
+    pub run: Option<String>,
+    /// Why it has no run.
+    pub skipped: Option<String>,
+}
+
+impl Kept for Slot {
+    const KIND: &str = "slot";
+
+    fn group(&self) -> String {
+        self.file.clone()
+    }
+}
+
+/// The JSON keys here are a promise.
+#[derive(Debug, Serialize)]
+pub struct ScheduleReport {
+    pub workflow: String,
+    pub file: String,
+    pub cron: String,
+    pub timezone: String,
+    pub next: Vec<Timestamp>,
+    /// The latest, newest first.
+    pub slots: Vec<Slot>,
+}
+
+fn timetable(schedule: &Schedule) -> Result<Timetable> {
+    Timetable::zone(&schedule.timezone)
+        .and_then(|zone| Timetable::new(&schedule.cron, zone))
+        .map_err(Error::Setup)
+}
+
+fn pattern(schedule: &Schedule) -> (String, String) {
+    (schedule.cron.clone(), schedule.timezone.clone())
+}
+
+impl Engine {
+    pub fn schedule(&self, workflow: &Workflow) -> Result<Option<ScheduleReport>> {
+        let plan = &workflow.definition.plan;
+        let Some(schedule) = &plan.schedule else { return Ok(None) };
+        let (file, timetable) = (home::text(&workflow.file()), timetable(schedule)?);
+        let next = std::iter::successors(timetable.next_after(Timestamp::now()), |slot| {
+            timetable.next_after(*slot)
+        })
+        .take(3)
+        .collect();
+        let slots = Stored::<Slot>::all(self, Some(&file))?
+            .into_iter()
+            .rev()
+            .take(20)
+            .map(|slot| slot.value)
+            .collect();
+        Ok(Some(ScheduleReport {
+            workflow: plan.name.clone(),
+            file,
+            cron: schedule.cron.clone(),
+            timezone: schedule.timezone.clone(),
+            next,
+            slots,
+        }))
+    }
+
+    fn has_unfinished_run(&self, file: &str) -> Result<bool> {
+        let any = |status| {
+            self.store
+                .runs(&RunFilter {
+                    file: Some(file.to_owned()),
+                    status: Some(status),
+                    limit: Some(1),
+                    ..RunFilter::default()
+                })
+                .map(|runs| !runs.is_empty())
+        };
+        // A run that goes from waiting to running between two looks is caught by the third.
+        Ok(any(Status::Running)? || any(Status::Waiting)? || any(Status::Running)?)
+    }
+}
+
+impl Service {
+    pub(super) fn is_due(&self, file: &str, schedule: &Schedule) -> Result<bool> {
+        let Some(Stored { value: cursor, .. }) = Stored::<Cursor>::find(&self.engine, file)? else {
+            return Ok(true);
+        };
+        let has_come = timetable(schedule)?
+            .next_after(cursor.reached)
+            .is_some_and(|slot| slot <= Timestamp::now());
+        Ok(has_come
+            || cursor.pattern != pattern(schedule)
+            || (!cursor.queue.is_empty() && !self.engine.has_unfinished_run(file)?))
+    }
+
+    /// Slots before `awake_since` passed with no server to fire them.
+    pub(super) fn fire(
+        &self,
+        file: &str,
+        schedule: &Schedule,
+        awake_since: Timestamp,
+    ) -> Result<()> {
+        let engine = &self.engine;
+        let Some(_lock) = engine.store.try_lock(&format!("schedule of {file}"))? else {
+            return Ok(());
+        };
+        let (now, timetable) = (Timestamp::now(), timetable(schedule)?);
+        let fresh = || Cursor { pattern: pattern(schedule), reached: now, queue: VecDeque::new() };
+        let mut stored =
+            Stored::find(engine, file)?.unwrap_or_else(|| Stored::new(file.to_owned(), fresh()));
+        let cursor = &mut stored.value;
+        if cursor.pattern != pattern(schedule) {
+            (cursor.pattern, cursor.reached) = (pattern(schedule), now.max(cursor.reached));
+        }
+        while let Some(slot) = cursor.queue.front().copied()
+            && !engine.has_unfinished_run(file)?
+        {
+            self.start_slot(file, slot)?;
+            cursor.queue.pop_front();
+        }
+        if let Some(first) = timetable.next_after(cursor.reached).filter(|slot| *slot <= now) {
+            let latest_missed =
+                timetable.latest_until(awake_since).filter(|latest| *latest >= first);
+            let slot = latest_missed.unwrap_or(first);
+            if slot > first {
+                self.note_slot(
+                    file,
+                    first,
+                    Err(format!("no server was running, from this slot until the one at {slot}")),
+                )?;
+            }
+            match schedule.overlap {
+                _ if engine.store.run(&run_id(file, slot))?.is_some() => {
+                    self.start_slot(file, slot)?
+                }
+                _ if latest_missed.is_some() && !schedule.catches_up => {
+                    self.note_slot(file, slot, Err("no server was running".to_owned()))?
+                }
+                Overlap::Allow => self.start_slot(file, slot)?,
+                _ if cursor.queue.is_empty() && !engine.has_unfinished_run(file)? => {
+                    self.start_slot(file, slot)?
+                }
+                Overlap::Queue if cursor.queue.len() < LONGEST_QUEUE => {
+                    cursor.queue.push_back(slot)
+                }
+                Overlap::Queue => self.note_slot(
+                    file,
+                    slot,
+                    Err(format!("the queue is at its limit of {LONGEST_QUEUE} slots")),
+                )?,
+                Overlap::Skip => {
+                    self.note_slot(file, slot, Err("an earlier run had not ended".to_owned()))?
+                }
+            }
+            cursor.reached = slot;
+        }
+        stored.save(engine)
+    }
+
+    fn start_slot(&self, file: &str, slot: Timestamp) -> Result<()> {
+        let (engine, id) = (&self.engine, run_id(file, slot));
+        if engine.store.run(&id)?.is_none() {
+            let inputs = |workflow: &Workflow| {
+                workflow
+                    .definition
+                    .plan
+                    .schedule
+                    .as_ref()
+                    .map(|schedule| schedule.inputs.clone())
+                    .unwrap_or_default()
+            };
+            let origin = Origin {
+                caller: Caller::Schedule { slot },
+                id: Some(id.clone()),
+                ..Origin::default()
+            };
+            match engine.prepare_from(Path::new(file), inputs, origin, &*self.attendant) {
+                Ok(started) => _ = engine.record(started, &*self.attendant)?,
+                Err(error @ (Error::Ledger(_) | Error::Interrupted)) => return Err(error),
+                Err(error) => {
+                    return self.note_slot(
+                        file,
+                        slot,
+                        Err(format!("the run could not start: {error}")),
+                    );
+                }
+            }
+        }
+        self.take_up(&id);
+        self.note_slot(file, slot, Ok(id))
+    }
+
+    fn note_slot(
+        &self,
+        file: &str,
+        slot: Timestamp,
+        outcome: Result<String, String>,
+    ) -> Result<()> {
+        if let Err(reason) = &outcome {
+            self.attendant.warn(&format!("the slot at {slot} of {file} is skipped: {reason}"));
+        }
+        let record =
+            Slot { file: file.to_owned(), slot, run: outcome.clone().ok(), skipped: outcome.err() };
+        match Stored::new(format!("{slot} {file}"), record).save(&self.engine) {
+            Err(error) if error.is_conflict() => Ok(()),
+            saved => saved,
+        }
+    }
+}
+
+fn run_id(file: &str, slot: Timestamp) -> String {
+    derived_id(&format!("{slot} {file}"))
+}

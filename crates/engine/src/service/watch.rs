@@ -1,0 +1,57 @@
+//! The schedules of the served workflows, as their files now stand.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use troth_plan::Schedule;
+
+use super::Service;
+use crate::Workflow;
+
+const SEARCH_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Watch {
+    searched_at: Option<Instant>,
+    /// Each file's bytes when it was last loaded, and its schedule.
+    files: BTreeMap<PathBuf, (Vec<u8>, Option<Schedule>)>,
+}
+
+impl Watch {
+    pub(super) fn schedules(
+        &mut self,
+        service: &Service,
+    ) -> impl Iterator<Item = (&PathBuf, &Schedule)> + use<'_> {
+        if self.searched_at.is_none_or(|at| at.elapsed() > SEARCH_EVERY) {
+            let mut known = std::mem::take(&mut self.files);
+            self.files = service
+                .files()
+                .into_iter()
+                .map(|file| known.remove_entry(&file).unwrap_or((file, Default::default())))
+                .collect();
+            self.searched_at = Some(Instant::now());
+        }
+        for (file, (seen, schedule)) in &mut self.files {
+            let Some(bytes) = fs::read(file).ok().filter(|bytes| bytes != seen) else { continue };
+            *seen = bytes;
+            let workflow = Workflow::open(file);
+            let fault = workflow
+                .as_ref()
+                .map_or_else(ToString::to_string, |workflow| workflow.examined.first_error());
+            let loaded =
+                workflow.ok().and_then(|workflow| workflow.definition.plan.schedule.clone());
+            if fault.is_empty() {
+                *schedule = loaded;
+            } else {
+                service.attendant.warn(&format!("{} cannot run: {fault}", file.display()));
+                // A broken file keeps its slots, so that each is recorded as skipped.
+                *schedule = loaded.or(schedule.take());
+            }
+        }
+        self.files.iter().filter_map(|(file, (_, schedule))| Some((file, schedule.as_ref()?)))
+    }
+}

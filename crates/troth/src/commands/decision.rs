@@ -1,0 +1,113 @@
+//! `troth decision` and `troth diff`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use troth_engine::{
+    Result,
+    decisions::{self, Proof},
+};
+
+use super::{acting_engine, assignment, engine, interruptible_engine};
+use crate::{
+    console::{Console, Exit},
+    progress::Progress,
+    render,
+};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Decision {
+    /// Put a decision file's question in the inbox
+    Propose { file: PathBuf },
+    /// List decisions, and what has become of each
+    List,
+    /// Apply a workflow's answered decisions now, fixers first
+    Apply { workflow: PathBuf },
+    /// Close a decision that has not been applied
+    Withdraw {
+        decision: String,
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        note: String,
+    },
+    /// Compare the runs before and after an applied decision
+    Impact { decision: String },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Diff {
+    old: PathBuf,
+    new: PathBuf,
+    /// A name or a path that must not be mentioned any more
+    #[arg(long, value_name = "TEXT")]
+    forbid: Vec<String>,
+    /// A removed name that may still be mentioned
+    #[arg(long, value_name = "NAME")]
+    allow: Vec<String>,
+    /// Exactly what an activity must read
+    #[arg(long, value_name = "ACTIVITY=NAME,…", value_parser = assignment)]
+    expected_reads: Vec<(String, String)>,
+}
+
+impl Decision {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        match self {
+            Self::Propose { file } => {
+                console.answer(&acting_engine()?.propose(&file)?, |decision| {
+                    format!(
+                        "{}Answer with: troth answer {} OPTION",
+                        render::run::question(&decision.as_question()),
+                        decision.id
+                    )
+                })
+            }
+            Self::List => {
+                let decisions = engine()?.decisions(None)?;
+                console.answer(&json!({ "decisions": decisions }), |_| {
+                    render::decision::list(&decisions, "There are no decisions.")
+                });
+            }
+            Self::Apply { workflow } => {
+                let application = interruptible_engine()?
+                    .apply_decisions(&workflow, &Progress::new(console, false))?;
+                console.answer(&application, |done| {
+                    render::decision::list(&done.decisions, "No answered decision is waiting.")
+                });
+                return Ok(Exit::yes_if(application.failed.is_empty()));
+            }
+            Self::Withdraw { decision, note } => console.answer(
+                &acting_engine()?.withdraw_decision(&decision, &note)?,
+                render::decision::standing,
+            ),
+            Self::Impact { decision } => {
+                console.answer(&engine()?.impact(&decision)?, render::decision::impact)
+            }
+        }
+        Ok(Exit::Success)
+    }
+}
+
+impl Diff {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let names = |list: String| {
+            list.split(',')
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+                .map(str::to_owned)
+                .collect()
+        };
+        let expected_reads = self
+            .expected_reads
+            .into_iter()
+            .map(|(activity, list)| (activity, names(list)))
+            .collect();
+        let proof = Proof {
+            forbidden_references: self.forbid,
+            allowed_references: self.allow,
+            expected_reads,
+            ..Proof::default()
+        };
+        let receipt = decisions::diff(&self.old, &self.new, &proof)?;
+        console.answer(&receipt, render::decision::receipt);
+        Ok(Exit::yes_if(receipt.passed))
+    }
+}

@@ -3,6 +3,7 @@
 pub mod foreign;
 mod report;
 pub mod run;
+pub mod session;
 pub mod transcript;
 
 pub use self::report::{Kind, Report, Verdict, Violation};

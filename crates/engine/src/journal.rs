@@ -79,6 +79,9 @@ impl<'e> Journal<'e> {
 
     /// Takes in what other processes have appended.
     pub(crate) fn refresh(&mut self, attendant: &dyn Attendant) -> Result<()> {
+        if self.is_stale {
+            *self = Self::load(self.engine, &self.run.id)?;
+        }
         for record in self.engine.read_records(&self.run.id, &mut self.head)? {
             evolve(&mut self.run, &record);
             self.stored_questions = question_ids(&self.run);
@@ -165,7 +168,7 @@ impl<'e> Journal<'e> {
             digest: run.start.digest.clone(),
             is_listed: matches!(
                 run.start.caller,
-                Caller::Person | Caller::Attached | Caller::Schedule { .. }
+                Caller::Person | Caller::Attached | Caller::Schedule { .. } | Caller::Session(_)
             ),
             status: run.status(),
             started_at: run.started_at,

@@ -4,6 +4,7 @@ mod answer;
 mod attached;
 pub mod audit;
 pub mod decisions;
+pub mod delegated;
 pub mod direct;
 mod drive;
 mod error;
@@ -136,18 +137,25 @@ fn secrets_of(project: &Project) -> Secrets {
 
 /// Random text for ids: lowercase, and with no letter that is easily misread.
 fn random_id(length: usize) -> Result<String> {
+    random_bytes(length).map(|bytes| spell_id(&bytes))
+}
+
+fn random_bytes(length: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; length];
     getrandom::fill(&mut bytes).map_err(|cause| {
         Error::Setup(format!("the system has no source of randomness: {cause}"))
     })?;
-    Ok(spell_id(&bytes))
+    Ok(bytes)
 }
 
 fn spell_id(bytes: &[u8]) -> String {
-    const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    spell(bytes, b"0123456789abcdefghjkmnpqrstvwxyz")
+}
+
+fn spell(bytes: &[u8], letters: &[u8; 32]) -> String {
     bytes
         .iter()
-        .filter_map(|byte| LETTERS.get(usize::from(byte % 32)))
+        .filter_map(|byte| letters.get(usize::from(byte % 32)))
         .map(|letter| char::from(*letter))
         .collect()
 }

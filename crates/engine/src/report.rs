@@ -95,7 +95,7 @@ pub struct Inbox {
 
 impl QuestionReport {
     fn new(run: &str, workflow: &str, question: &Question) -> Self {
-        let option = |Offer { id, label, needs_note }: &Offer| OptionReport {
+        let option = |Offer { id, label, needs_note, .. }: &Offer| OptionReport {
             id: id.clone(),
             label: label.clone(),
             note_required: *needs_note,

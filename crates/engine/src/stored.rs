@@ -50,6 +50,11 @@ impl<T: Kept> Stored<T> {
         Ok(())
     }
 
+    /// Stores a new document, unless its key has one already.
+    pub(crate) fn save_once(mut self, engine: &Engine) -> Result<()> {
+        self.save(engine).or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+    }
+
     fn read(Document { key, version, body, .. }: Document) -> Result<Self> {
         let value = serde_json::from_str(&body).map_err(|error| {
             Error::Setup(format!("the stored {} `{key}` cannot be read: {error}", T::KIND))

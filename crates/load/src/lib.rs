@@ -61,6 +61,9 @@ pub fn project(snapshot: &mut Snapshot) -> Result<Loaded, ReadError> {
 
 /// Loads what a run pinned. It touches no file.
 pub fn pinned(pinned: Pinned) -> Result<Loaded, ReadError> {
+    if pinned.is_corpus {
+        return Ok(corpus::Corpus::pinned(pinned.files).definition(&pinned.entry));
+    }
     let entry = pinned.entry.clone();
     workflow(&mut Snapshot::pinned(pinned), &entry)
 }

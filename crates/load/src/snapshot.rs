@@ -44,6 +44,9 @@ impl ReadError {
 pub struct Pinned {
     pub entry: String,
     pub files: BTreeMap<String, String>,
+    /// The files are part of a workflow-server corpus, and `entry` is a workflow's folder in it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_corpus: bool,
 }
 
 impl Pinned {
@@ -102,7 +105,7 @@ impl Snapshot {
     pub fn pin(&self, entry: &str) -> Pinned {
         let files =
             self.sources.iter().map(|file| (file.path.clone(), file.text.clone())).collect();
-        Pinned { entry: entry.to_owned(), files }
+        Pinned { entry: entry.to_owned(), files, is_corpus: false }
     }
 
     pub fn read(&mut self, path: &str) -> Result<Arc<SourceFile>, ReadError> {

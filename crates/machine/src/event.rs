@@ -137,6 +137,18 @@ pub enum Event {
     },
     QuestionAsked(Box<Question>),
     QuestionAnswered(Box<Answer>),
+    /// A delegated activity's writes: handed back by its agent, or the effect of an answer.
+    VariablesSet {
+        activity: Option<String>,
+        writes: Map,
+        #[serde(default, skip_serializing_if = "is_default")]
+        question: Option<String>,
+    },
+    /// Something that a delegated run's agent has said. It moves nothing, and may follow the end.
+    Noted {
+        topic: String,
+        data: Map,
+    },
     /// No more steps start. Those in flight settle, and then `finally` runs.
     RunEnding {
         cause: Cause,
@@ -193,6 +205,20 @@ pub enum Caller {
     Decision {
         id: String,
     },
+    /// A workflow-server session, whose agents run the activities and choose the moves.
+    Session(Box<Sitting>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sitting {
+    pub agent: String,
+    pub planning_folder: Option<String>,
+    pub repo: Option<String>,
+    pub parent: Option<String>,
+    /// One context does all the work, so nothing need be delivered twice.
+    pub is_persistent: bool,
+    /// No agent may relay an answer.
+    pub needs_inbox: bool,
 }
 
 /// Where a run works, as absolute paths.
@@ -238,6 +264,8 @@ pub enum Via {
     /// The `on_error.to` of this step.
     Error(String),
     Finally,
+    /// A delegated run's agent chose it.
+    Agent,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -321,6 +349,8 @@ impl Event {
             | Self::RunResumed
             | Self::ActivityEntered { .. }
             | Self::QuestionAnswered(_)
+            | Self::VariablesSet { .. }
+            | Self::Noted { .. }
             | Self::RunEnding { .. }
             | Self::RunFinished { .. } => None,
         }
@@ -330,6 +360,7 @@ impl Event {
     pub fn writes(&self) -> Option<&Map> {
         match self {
             Self::StepFinished { writes, .. }
+            | Self::VariablesSet { writes, .. }
             | Self::StepFailed { then: Recovery::Handled { writes, .. }, .. } => Some(writes),
             _ => None,
         }

@@ -27,6 +27,19 @@ pub fn evolve(run: &mut Run, record: &Record) {
             in_flight.for_each(|strand| strand.state = State::Interrupted);
         }
         Event::ActivityEntered { activity, visit, via } => enter(run, activity, *visit, via),
+        Event::QuestionAsked(question) if run.is_delegated() => {
+            run.asked += 1;
+            run.questions.push((**question).clone());
+        }
+        Event::QuestionAnswered(answer) if run.is_delegated() => {
+            let asked = run.questions.extract_if(.., |question| question.id == answer.question);
+            run.checkpoints.extend(asked.map(|question| (question, (**answer).clone())));
+        }
+        Event::VariablesSet { writes, .. } => run.variables.extend(writes.clone()),
+        Event::Noted { data, .. } => {
+            run.used.cost_usd +=
+                data.get("cost_usd").and_then(|cost| cost.as_f64()).unwrap_or_default()
+        }
         Event::QuestionAnswered(answer) => _ = answered(run, answer),
         Event::RunEnding { cause, error } => {
             let (status, phase) = match (cause, error) {
@@ -51,6 +64,9 @@ pub fn evolve(run: &mut Run, record: &Record) {
 fn enter(run: &mut Run, activity: &str, visit: u32, via: &Via) {
     run.path.push(activity.to_owned());
     run.visits.insert(activity.to_owned(), visit);
+    if run.is_delegated() {
+        return run.checkpoints.clear();
+    }
     let block = run.activity().map(|activity| activity.steps.clone()).unwrap_or_default();
     run.strands = [(run.length, Strand { block, ..Strand::default() })].into();
     if *via == Via::Finally {

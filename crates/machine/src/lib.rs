@@ -17,7 +17,7 @@ mod strand;
 
 pub use self::{
     call::*,
-    decide::{Command, Refusal, decide, start},
+    decide::{Command, Refusal, Relay, decide, start},
     event::*,
     evolve::evolve,
     next::{Next, Request, next},

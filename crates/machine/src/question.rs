@@ -42,6 +42,11 @@ pub struct Offer {
     pub label: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs_note: bool,
+    /// In a delegated run: what choosing it writes, and where it sends the agent.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub set: Map,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub to: Option<String>,
 }
 
 /// The fixed options of approvals and of steps in doubt.
@@ -51,6 +56,8 @@ pub mod option {
     pub const RETRY: &str = "retry";
     pub const FAIL: &str = "fail";
     pub const DONE: &str = "done";
+    /// Closes a delegated run's checkpoint whose condition does not hold.
+    pub const DISMISSED: &str = "__condition_not_met__";
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,15 +89,20 @@ pub enum Channel {
     Elicitation,
     /// Nobody answered in time.
     Deadline,
+    /// An agent says that a person chose this.
+    Relayed,
 }
 
 impl Offer {
     pub fn new(id: impl Into<String>, label: impl Into<String>) -> Self {
-        Self { id: id.into(), label: label.into(), needs_note: false }
+        Self { id: id.into(), label: label.into(), needs_note: false, set: Map::new(), to: None }
     }
 }
 
 impl Question {
+    pub fn offer(&self, id: &str) -> Option<&Offer> {
+        self.options.iter().find(|offer| offer.id == id)
+    }
     /// The run that a question's id belongs to.
     pub fn run_of(id: &str) -> Option<&str> {
         id.rsplit_once("-q").map(|(run, _)| run)

@@ -44,6 +44,9 @@ pub struct Run {
     /// The child runs that its calls have named, whether or not they came to start.
     pub children: std::collections::BTreeSet<String>,
 
+    /// In a delegated run: the checkpoints that have been answered in this visit to the activity.
+    pub checkpoints: Vec<(Question, Answer)>,
+
     pub(crate) declarations: HashMap<String, Declaration>,
     /// The value of the name `run`.
     pub(crate) facts: Value,
@@ -105,6 +108,7 @@ impl Run {
             error: None,
             is_in_doubt: false,
             children: Default::default(),
+            checkpoints: Vec::new(),
             visits: HashMap::new(),
             strands: BTreeMap::new(),
             phase: Phase::Working,
@@ -124,8 +128,14 @@ impl Run {
             {
                 Status::Waiting
             }
+            Phase::Working if self.is_delegated() && !self.questions.is_empty() => Status::Waiting,
             _ => Status::Running,
         }
+    }
+
+    /// Whether agents run its activities whole, so that the engine has nothing to drive.
+    pub fn is_delegated(&self) -> bool {
+        self.definition.plan.delegation.is_some()
     }
 
     pub fn activity(&self) -> Option<&Activity> {

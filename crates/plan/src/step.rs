@@ -115,6 +115,8 @@ pub struct Ask {
     pub roles: Vec<Named>,
     /// The option that is taken when nobody answers in time.
     pub default: Option<(String, Duration)>,
+    /// Its activity is not left until it has been answered.
+    pub is_blocking: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -48,6 +48,18 @@ pub struct Delegation {
     pub consumed: BTreeSet<String>,
 }
 
+impl Delegation {
+    /// The move that ends a run.
+    pub const TERMINAL: &str = "__terminal__";
+    /// Entering an activity of this name ends a run too, unless it has questions or routes.
+    pub const LAST_ACTIVITY: &str = "complete";
+
+    /// A checkpoint's id, without the `#instance` that tells a loop's rounds apart.
+    pub fn base_id(checkpoint: &str) -> &str {
+        checkpoint.split_once('#').map_or(checkpoint, |(base, _)| base)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub name: String,
@@ -173,6 +185,33 @@ impl Plan {
         self.steps().filter_map(|(_, step)| step.effect())
     }
 
+    /// Where the agent of a delegated run may go from an activity, or from nowhere.
+    pub fn moves_from(&self, from: Option<&Activity>) -> BTreeSet<&str> {
+        let known = |name: &str| self.activities.get_key_value(name).map(|(name, _)| name.as_str());
+        let Some(from) = from else {
+            // An activity that nothing leads to is a sub-agent's way in.
+            let led_to: BTreeSet<_> = self
+                .activities
+                .values()
+                .flat_map(Activity::successors)
+                .map(|to| to.name.as_str())
+                .collect();
+            let is_entry = |name: &&str| {
+                self.start
+                    .as_ref()
+                    .is_none_or(|start| start.name == *name || !led_to.contains(name))
+            };
+            return self.activities.keys().map(String::as_str).filter(is_entry).collect();
+        };
+        let may_end = from.routes.is_empty()
+            || from.routes.iter().any(|route| matches!(route.to, Target::End))
+            || all_steps(&from.steps).flat_map(Step::exits).any(|to| to.name == Target::END);
+        from.successors()
+            .filter_map(|to| known(&to.name))
+            .chain(may_end.then_some(Delegation::TERMINAL))
+            .collect()
+    }
+
     pub fn is_finally(&self, activity: &str) -> bool {
         self.finally.as_ref().is_some_and(|finally| finally.name == activity)
     }
@@ -181,6 +220,33 @@ impl Plan {
 impl Activity {
     pub fn step(&self, id: &str) -> Option<&Step> {
         all_steps(&self.steps).find(|step| step.id == id)
+    }
+
+    /// The first ungated, blocking question that lies before the way out to `to` and has no answer.
+    /// Each of `answers` is a checkpoint's id, and where its answer leads.
+    pub fn unanswered(&self, answers: &[(&str, Option<&str>)], to: &str) -> Option<&Step> {
+        fn given<'a>(
+            answers: &'a [(&str, Option<&'a str>)],
+            step: &'a Step,
+        ) -> impl Iterator<Item = Option<&'a str>> {
+            answers
+                .iter()
+                .filter(|(id, _)| Delegation::base_id(id) == Delegation::base_id(&step.id))
+                .map(|(_, leads)| *leads)
+        }
+        let leaves = |step: &Step| {
+            all_steps(std::slice::from_ref(step))
+                .any(|inner| given(answers, inner).any(|leads| leads == Some(to)))
+        };
+        let blocks = |step: &&Step| {
+            step.when.is_none()
+                && matches!(&step.kind, crate::StepKind::Ask(ask) if ask.is_blocking)
+        };
+        self.steps
+            .iter()
+            .take_while(|step| !leaves(step))
+            .filter(blocks)
+            .find(|step| given(answers, step).next().is_none())
     }
 
     /// Every name that a route or a step can leave for, apart from `end` and `fail`.

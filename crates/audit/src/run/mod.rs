@@ -1,6 +1,7 @@
 //! Troth's own runs. The walk shares the event types with the machine, and none of its logic.
 
 mod calls;
+mod delegated;
 mod join;
 mod moves;
 mod writes;
@@ -64,6 +65,7 @@ struct Walk<'a> {
     variables: Map,
     position: moves::Position<'a>,
     calls: calls::Calls<'a>,
+    progress: delegated::Progress<'a>,
     /// What each agent last handed back and had accepted.
     submitted: HashMap<&'a Site, &'a Map>,
 }
@@ -90,7 +92,7 @@ impl<'a> Walk<'a> {
                 );
             }
         }
-        let (position, calls, submitted) = Default::default();
+        let (position, calls, progress, submitted) = Default::default();
         Self {
             run,
             definition,
@@ -101,6 +103,7 @@ impl<'a> Walk<'a> {
             variables: Map::new(),
             position,
             calls,
+            progress,
             submitted,
         }
     }
@@ -110,7 +113,7 @@ impl<'a> Walk<'a> {
         for Record { event, .. } in &self.run.records {
             self.report.count("stream_length");
             self.report.count("actor_rows");
-            if let Some(status) = ended {
+            if let Some(status) = ended.filter(|_| !matches!(event, Event::Noted { .. })) {
                 self.violate(
                     Kind::PostTerminal,
                     "",
@@ -130,9 +133,13 @@ impl<'a> Walk<'a> {
                 Event::RunFinished { status, .. } => ended = Some(*status),
                 _ => {}
             }
-            self.check_move(event);
-            self.check_call(event);
-            self.check_writes(event);
+            if self.definition.plan.delegation.is_some() {
+                self.check_delegated(event);
+            } else {
+                self.check_move(event);
+                self.check_call(event);
+                self.check_writes(event);
+            }
             self.index += 1;
         }
         match ended {

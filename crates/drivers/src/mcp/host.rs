@@ -45,6 +45,8 @@ pub struct ToolUse {
 #[derive(Clone, Debug)]
 pub enum ToolResult {
     Done(Value),
+    /// Text alone, and what goes in the result's `_meta`.
+    Text(String, Value),
     /// Tells the agent what to correct.
     Refused(String),
     /// The call is made again once a person has seen this form.
@@ -165,7 +167,9 @@ impl<R: BufRead, W: Write> Host<'_, R, W> {
         let mut result = value::into_map(result);
         if is_stateless {
             result.entry("resultType").or_insert("complete".into());
-            result.insert("_meta".into(), json!({ "io.modelcontextprotocol/serverInfo": info }));
+            let mut meta = result.shift_remove("_meta").map(value::into_map).unwrap_or_default();
+            meta.insert("io.modelcontextprotocol/serverInfo".into(), info);
+            result.insert("_meta".into(), meta.into());
             result.extend(
                 value::into_map(json!({ "ttlMs": 0, "cacheScope": "private" }))
                     .into_iter()
@@ -210,6 +214,11 @@ impl<R: BufRead, W: Write> Host<'_, R, W> {
                 ToolResult::Done(value) => {
                     return Ok(
                         json!({ "content": [{ "type": "text", "text": value.to_string() }], "structuredContent": value }),
+                    );
+                }
+                ToolResult::Text(text, meta) => {
+                    return Ok(
+                        json!({ "content": [{ "type": "text", "text": text }], "_meta": meta }),
                     );
                 }
                 ToolResult::Refused(reason) => {

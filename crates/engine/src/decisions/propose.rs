@@ -120,15 +120,9 @@ impl Engine {
             applied: None,
             runs: Vec::new(),
         };
-        match Stored::new(
-            id.clone(),
-            Case { decision, proposal, base, fixer_attempts: 0, swap: None },
-        )
-        .save(self)
-        {
-            Err(error) if !error.is_conflict() => Err(error),
-            _ => self.decision(&id),
-        }
+        Stored::new(id.clone(), Case { decision, proposal, base, fixer_attempts: 0, swap: None })
+            .save_once(self)?;
+        self.decision(&id)
     }
 }
 

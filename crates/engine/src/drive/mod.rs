@@ -82,6 +82,9 @@ impl Engine {
         loop {
             let Some(lock) = self.store.try_lock(id)? else { return self.run(id) };
             let mut journal = Journal::load(self, id)?;
+            if journal.run.is_delegated() {
+                return Ok(journal.run);
+            }
             if journal.run.status() == Status::Running && !journal.run.path.is_empty() {
                 journal.transact(attendant, |journal| journal.apply(&Command::Resume))?;
             }

@@ -237,10 +237,7 @@ impl Service {
         }
         let record =
             Slot { file: file.to_owned(), slot, run: outcome.clone().ok(), skipped: outcome.err() };
-        match Stored::new(format!("{slot} {file}"), record).save(&self.engine) {
-            Err(error) if error.is_conflict() => Ok(()),
-            saved => saved,
-        }
+        Stored::new(format!("{slot} {file}"), record).save_once(&self.engine)
     }
 }
 

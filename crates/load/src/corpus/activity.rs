@@ -27,7 +27,7 @@ const KEYS: [&str; 15] = [
     "triggers",
     "bundleTechniques",
 ];
-const TERMINAL: &str = "__terminal__";
+const TERMINAL: &str = troth_plan::Delegation::TERMINAL;
 
 pub(super) struct Source {
     pub document: Arc<Document>,

@@ -1,7 +1,7 @@
 //! The files of a corpus, each read and parsed once, however many threads ask for it.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::{Arc, OnceLock},
 };
@@ -18,6 +18,8 @@ use crate::{
 
 pub struct Corpus {
     root: PathBuf,
+    /// With these, the disk is never looked at.
+    pinned: Option<BTreeMap<String, String>>,
     snapshot: Mutex<Snapshot>,
     documents: Cache<Result<Arc<Document>, Box<Finding>>>,
     folders: Cache<Arc<BTreeSet<String>>>,
@@ -57,6 +59,7 @@ impl Corpus {
     pub fn open(snapshot: Snapshot) -> Self {
         Self {
             root: snapshot.root().to_owned(),
+            pinned: None,
             snapshot: Mutex::new(snapshot),
             documents: Cache::new(),
             folders: Cache::new(),
@@ -65,11 +68,19 @@ impl Corpus {
         }
     }
 
+    pub fn pinned(files: BTreeMap<String, String>) -> Self {
+        Self { pinned: Some(files), ..Self::open(Snapshot::default()) }
+    }
+
+    pub(super) fn sources(&self) -> troth_plan::Sources {
+        self.snapshot.lock().sources()
+    }
+
     /// The folders that hold a workflow.
     pub fn ids(&self) -> Vec<String> {
         self.list("")
             .iter()
-            .filter(|name| self.root.join(name).join(WORKFLOW_FILE).is_file())
+            .filter(|name| self.exists(&format!("{name}/{WORKFLOW_FILE}")))
             .cloned()
             .collect()
     }
@@ -79,8 +90,15 @@ impl Corpus {
         self.snapshot.into_inner()
     }
 
-    fn list(&self, folder: &str) -> Arc<BTreeSet<String>> {
+    pub(super) fn list(&self, folder: &str) -> Arc<BTreeSet<String>> {
         self.folders.get(folder, || {
+            if let Some(files) = &self.pinned {
+                let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+                let below = files
+                    .range(prefix.clone()..)
+                    .map_while(|(path, _)| path.strip_prefix(&prefix)?.split('/').next());
+                return Arc::new(below.map(str::to_owned).collect());
+            }
             let entries = self.root.join(folder).read_dir().into_iter().flatten().flatten();
             Arc::new(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
         })
@@ -134,8 +152,14 @@ impl Corpus {
         })
     }
 
-    fn text(&self, path: &str) -> Result<String, ReadError> {
-        snapshot::read_as(&self.root.join(path), path)
+    pub(super) fn text(&self, path: &str) -> Result<String, ReadError> {
+        match &self.pinned {
+            Some(files) => files
+                .get(path)
+                .cloned()
+                .ok_or_else(|| ReadError::io(path, std::io::ErrorKind::NotFound.into())),
+            None => snapshot::read_as(&self.root.join(path), path),
+        }
     }
 
     /// Looks a fragment up as the workflow `home` names it.

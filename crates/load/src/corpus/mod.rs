@@ -2,8 +2,11 @@
 
 mod activity;
 mod condition;
+mod guidance;
+mod handbook;
 mod library;
 mod names;
+mod pin;
 mod step;
 mod technique;
 mod when;
@@ -12,14 +15,19 @@ use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use troth_plan::{Declaration, Declarations, Delegation, Finding, Named, Plan, Span};
 
-pub use self::library::Corpus;
 use self::{activity::Source, library::Document, names::Namespace};
+pub use self::{
+    guidance::{Layer, Technique},
+    handbook::Chapter,
+    library::Corpus,
+    names::tokens,
+};
 use crate::{Reader, yaml::Node};
 
 pub const WORKFLOW_FILE: &str = "workflow.yaml";
 
 /// Both a workflow, and the library that every other one falls back on.
-const META: &str = "meta";
+pub const META: &str = "meta";
 const AMBIENT: [&str; 3] = ["target_symbol", "impact_report", "model_id"];
 
 /// The corpus that a path is or lies in, and the one workflow that the path names, if it does.

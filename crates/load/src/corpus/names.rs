@@ -129,7 +129,7 @@ fn is_notation(head: &str) -> bool {
 }
 
 /// The head of each `{name}` or `{name.a.b}`, and the bytes between its braces.
-pub(super) fn tokens(text: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
+pub fn tokens(text: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
     memchr::memchr_iter(b'{', text.as_bytes()).filter_map(|open| {
         let rest = &text[open + 1..];
         let path =

@@ -259,7 +259,11 @@ impl Lowering<'_> {
             .filter_map(|option| self.option(option));
         let question =
             Expr::new(ExprKind::Text(in_id.into_iter().chain(message).collect()), fields.span);
-        Ask { question, options: options.collect(), roles: Vec::new(), default: None }
+        let is_blocking = self
+            .reader
+            .boolean(fields.get("blocking"))
+            .unwrap_or(fields.get("autoAdvanceMs").is_none());
+        Ask { question, options: options.collect(), roles: Vec::new(), default: None, is_blocking }
     }
 
     fn option(&self, node: &Node) -> Option<Choice> {

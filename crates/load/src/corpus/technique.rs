@@ -97,24 +97,17 @@ impl Signature {
 impl Corpus {
     /// The signature that a step of `activity`, written in the workflow `home`, binds.
     pub(super) fn compose(&self, home: &str, activity: &str, reference: &str) -> Option<Signature> {
-        let in_own_group = (!reference.contains("::") && !reference.contains('/'))
-            .then(|| format!("{activity}::{reference}"));
-        let (reference, operation) = in_own_group
-            .iter()
-            .map(String::as_str)
-            .chain([reference])
-            .find_map(|each| Some((each, self.resolve(home, each)?)))?;
-        let segments: Vec<_> =
-            reference.split_once('/').map_or(reference, |(_, rest)| rest).split("::").collect();
-        let groups = (1..segments.len())
-            .filter_map(|length| segments.get(..length))
-            .filter(|prefix| prefix.last() != segments.last());
-        // Containers come from `home`, even for an operation that was found elsewhere.
-        let root = self.signature(&format!("{home}/techniques/TECHNIQUE.md"));
+        let (reference, path) = self.bind(home, activity, reference)?;
+        let operation = self.signature(&path)?;
         let mut composed = Signature::default();
-        for container in root
-            .into_iter()
-            .chain(groups.filter_map(|prefix| self.file_or_group(home, &prefix.join("/"))))
+        // Containers come from `home`, even for an operation that was found elsewhere.
+        for container in self
+            .containers(
+                home,
+                reference.split_once('/').map_or(reference.as_str(), |(_, rest)| rest).split("::"),
+            )
+            .iter()
+            .filter_map(|path| self.signature(path))
         {
             composed.overlay(&container, &container.lent);
         }
@@ -122,7 +115,38 @@ impl Corpus {
         Some(composed)
     }
 
-    fn resolve(&self, home: &str, reference: &str) -> Option<std::sync::Arc<Signature>> {
+    /// The reference as it resolved, and the operation's file.
+    pub(super) fn bind(
+        &self,
+        home: &str,
+        activity: &str,
+        reference: &str,
+    ) -> Option<(String, String)> {
+        let in_own_group = (!reference.contains("::") && !reference.contains('/'))
+            .then(|| format!("{activity}::{reference}"));
+        in_own_group
+            .into_iter()
+            .chain([reference.to_owned()])
+            .find_map(|each| self.resolve(home, &each).map(|path| (each, path)))
+    }
+
+    /// The files around an operation, outermost first.
+    pub(super) fn containers<'a>(
+        &self,
+        workflow: &str,
+        segments: impl Iterator<Item = &'a str>,
+    ) -> Vec<String> {
+        let segments: Vec<_> = segments.collect();
+        let groups = (1..segments.len())
+            .filter_map(|length| segments.get(..length))
+            .filter(|prefix| prefix.last() != segments.last());
+        let root = Some(format!("{workflow}/techniques/TECHNIQUE.md"))
+            .filter(|path| self.signature(path).is_some());
+        root.into_iter()
+            .chain(groups.filter_map(|prefix| self.file_or_group(workflow, &prefix.join("/"))))
+            .collect()
+    }
+    pub(super) fn resolve(&self, home: &str, reference: &str) -> Option<String> {
         let elsewhere = reference
             .split_once("::")
             .filter(|(first, _)| self.exists(&format!("{first}/techniques")));
@@ -131,22 +155,22 @@ impl Corpus {
             .or(elsewhere)
             .map_or(([home, META], reference), |(only, name)| ([only, only], name));
         workflows.into_iter().find_map(|workflow| match name.contains("::") {
-            true => {
-                self.signature(&format!("{workflow}/techniques/{}.md", name.replace("::", "/")))
-            }
+            true => Some(format!("{workflow}/techniques/{}.md", name.replace("::", "/")))
+                .filter(|path| self.signature(path).is_some()),
             false => self.file_or_group(workflow, name),
         })
     }
 
-    fn file_or_group(&self, workflow: &str, name: &str) -> Option<std::sync::Arc<Signature>> {
-        let stem = format!("{workflow}/techniques/{name}");
-        self.signature(&format!("{stem}.md"))
-            .or_else(|| self.signature(&format!("{stem}/TECHNIQUE.md")))
+    fn file_or_group(&self, workflow: &str, name: &str) -> Option<String> {
+        [".md", "/TECHNIQUE.md"]
+            .into_iter()
+            .map(|ending| format!("{workflow}/techniques/{name}{ending}"))
+            .find(|path| self.signature(path).is_some())
     }
 }
 
 /// The text before the first heading that starts with `mark`, and each heading with its text.
-fn sections<'a>(text: &'a str, mark: &str) -> (&'a str, Vec<(&'a str, &'a str)>) {
+pub(super) fn sections<'a>(text: &'a str, mark: &str) -> (&'a str, Vec<(&'a str, &'a str)>) {
     let is_line_start = |at: &usize| *at == 0 || text.as_bytes().get(at - 1) == Some(&b'\n');
     let starts: Vec<_> = memchr::memchr_iter(b'#', text.as_bytes())
         .filter(is_line_start)
@@ -161,7 +185,7 @@ fn sections<'a>(text: &'a str, mark: &str) -> (&'a str, Vec<(&'a str, &'a str)>)
     (&text[..starts.first().copied().unwrap_or(text.len())], sections.collect())
 }
 
-fn member<'a>(entry: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn member<'a>(entry: &'a str, name: &str) -> Option<&'a str> {
     sections(entry, "#### ")
         .1
         .into_iter()
@@ -169,7 +193,7 @@ fn member<'a>(entry: &'a str, name: &str) -> Option<&'a str> {
         .map(|(_, body)| body)
 }
 
-fn is_optional(entry: &str) -> bool {
+pub(super) fn is_optional(entry: &str) -> bool {
     let description = sections(entry, "#### ").0.trim_start();
     let bare = description.trim_start_matches(['*', '_']);
     let opening =

@@ -216,6 +216,7 @@ fn ask(reader: &Reader, node: &Node, fields: &Fields<'_>) -> Ask {
         question: reader.template(node),
         default: default.map(|default| default.name).zip(reader.duration(fields.get("after"))),
         roles: reader.names(fields.get("roles")),
+        is_blocking: true,
         options,
     }
 }

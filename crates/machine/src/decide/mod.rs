@@ -2,11 +2,13 @@
 
 mod answer;
 mod call;
+mod delegated;
 
 use jiff::Timestamp;
 use troth_check::Checked;
 use troth_plan::{Map, bind_arguments};
 
+pub use self::delegated::Relay;
 use crate::{
     AgentReport, Answer, Call, Cause, Event, Outcome, Run, Site, Status, Trace, Verdict,
     next::step::At, run::Phase, strand::State,
@@ -52,6 +54,8 @@ pub enum Command {
     Cancel {
         reason: String,
     },
+    /// From the agent of a delegated run.
+    Relay(Relay),
     /// Ends a run that must not begin.
     Block {
         reason: String,
@@ -85,11 +89,17 @@ pub fn start(checked: &Checked, inputs: Map) -> Result<Map, Refusal> {
 }
 
 pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Vec<Event>, Refusal> {
+    if let Command::Relay(Relay::Note { topic, data }) = command {
+        return Ok(vec![Event::Noted { topic: topic.clone(), data: data.clone() }]);
+    }
     if run.phase == Phase::Finished {
         return Err(match command {
             Command::Answer { answer, .. } => Refusal::NotOpen(answer.question.clone()),
             _ => Refusal::Finished(run.status()),
         });
+    }
+    if run.is_delegated() {
+        return delegated::decide(run, command.clone());
     }
     let at = |site: &Site, is_due: fn(&State) -> bool| {
         let strand =
@@ -127,6 +137,11 @@ pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Vec<Event>
             site: at(&site, |state| matches!(state, State::Waiting(Some(_))))?.site,
         },
         Command::Resume => Event::RunResumed,
+        Command::Relay(_) => {
+            return Err(Refusal::NotAllowed(
+                "the engine runs this workflow's steps itself".to_owned(),
+            ));
+        }
         Command::Cancel { .. } if run.phase == Phase::Aborting => return Ok(Vec::new()),
         Command::Cancel { reason } => {
             Event::RunEnding { cause: Cause::Cancel, error: Some(reason) }

@@ -29,6 +29,7 @@ pub struct Request {
 
 pub fn next(run: &Run, now: Timestamp) -> Next {
     let event = match run.phase {
+        _ if run.is_delegated() => None,
         Phase::Finished => None,
         Phase::Settling | Phase::Aborting => wind_down(run, now),
         Phase::Working => {
@@ -52,7 +53,7 @@ fn begin(run: &Run) -> Option<Event> {
     Some(enter(run, &start.name, Via::Start))
 }
 
-fn enter(run: &Run, activity: &str, via: Via) -> Event {
+pub(crate) fn enter(run: &Run, activity: &str, via: Via) -> Event {
     let visit = run.visits.get(activity).copied().unwrap_or_default() + 1;
     Event::ActivityEntered { activity: activity.to_owned(), visit, via }
 }

@@ -3,6 +3,7 @@
 //! `cargo bench -p troth -- NAME` runs the benchmarks whose names contain `NAME`.
 
 #![expect(
+    clippy::indexing_slicing,
     clippy::print_stdout,
     clippy::unwrap_used,
     reason = "a benchmark prints, and stops at any fault"
@@ -11,6 +12,7 @@
 mod check;
 mod gate;
 mod lane;
+mod session;
 mod step;
 mod transcript;
 
@@ -30,6 +32,7 @@ fn main() {
         ("calls", gate::calls),
         ("transcript", transcript::run),
         ("lane", lane::run),
+        ("session", session::run),
     ];
     let wanted: Vec<_> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
@@ -74,6 +77,17 @@ fn peak_memory(command: &Command) {
     println!("  peak memory: {} MB", String::from_utf8_lossy(&output.stdout).trim());
 }
 
+/// The most that a live process has held, in megabytes.
+fn resident_peak(process: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024 / 1_000_000
+}
+
+fn median(times: &mut [Duration]) -> Duration {
+    *times.select_nth_unstable(times.len() / 2).1
+}
+
 /// Takes turns between the two, so that a slow moment falls on both, and prints the medians.
 fn compare(
     rounds: usize,
@@ -81,7 +95,7 @@ fn compare(
     (theirs, mut baseline): (&str, impl FnMut() -> Duration),
 ) {
     let (mut a, mut b): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (work(), baseline())).unzip();
-    let [a, b] = [&mut a, &mut b].map(|times| *times.select_nth_unstable(rounds / 2).1);
+    let [a, b] = [&mut a, &mut b].map(|times| median(times));
     println!(
         "  {ours}: {a:.2?}\n  {theirs}: {b:.2?}\n  ratio: {:.2}",
         a.as_secs_f64() / b.as_secs_f64()

@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("subject").required(true).args(["run", "bundle", "spec"])))]
+#[command(group(clap::ArgGroup::new("subject").required(true).args(["run", "bundle", "spec", "session"])))]
 pub(crate) struct Audit {
     /// A run's id, or `last`
     run: Option<String>,
@@ -37,6 +37,15 @@ pub(crate) struct Audit {
     /// The version of the spec that the run used
     #[arg(long, value_name = "DIGEST", conflicts_with_all = ["run", "bundle"])]
     spec_version: Option<String>,
+    /// A `session.json` that workflow-server wrote
+    #[arg(long, value_name = "FILE", requires = "corpus", conflicts_with_all = ["transcript", "key", "rows", "spec_version"])]
+    session: Option<PathBuf>,
+    /// The corpus that the session ran
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["run", "bundle", "spec"])]
+    corpus: Option<PathBuf>,
+    /// The session is still going, so having completed nothing is no fault
+    #[arg(long, conflicts_with_all = ["run", "bundle", "spec"])]
+    unfinished: bool,
 }
 
 #[derive(clap::Args)]
@@ -56,6 +65,9 @@ pub(crate) struct Transcript {
 impl Audit {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let report = match (&self.bundle, self.spec.as_ref().zip(self.rows.as_ref())) {
+            _ if let Some((session, corpus)) = self.session.as_ref().zip(self.corpus.as_ref()) => {
+                audit::audit_session(session, corpus, !self.unfinished)?
+            }
             (Some(bundle), _) => audit::audit_bundle(
                 &Home::from_environment()?,
                 bundle,

@@ -6,24 +6,61 @@ use std::{
 };
 
 use troth_engine::{Error, Result, link};
+use troth_server::workflow_server::{self, Settings};
 
 use crate::console::Exit;
 
 #[derive(clap::Args)]
 pub(crate) struct Mcp {
-    /// A workflow file, or a folder to search
+    /// A workflow file, a folder to search, or with --protocol a corpus
     #[arg(default_value = ".")]
     path: PathBuf,
+    /// Speak another system's tools
+    #[arg(long, value_enum)]
+    protocol: Option<Protocol>,
+    /// Who may answer a checkpoint
+    #[arg(long, value_enum, requires = "protocol")]
+    answers: Option<Answers>,
+    /// The folder that holds `.engineering` [default: the current one]
+    #[arg(long, value_name = "FOLDER", requires = "protocol")]
+    workspace: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Protocol {
+    WorkflowServer,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Answers {
+    /// The agent may pass on what the person said (the default)
+    Relayed,
+    /// Only a person, through the inbox
+    Inbox,
 }
 
 impl Mcp {
     pub(super) fn run(self) -> Result<Exit> {
-        // Inside an agent step, the only tools are that step's.
-        match std::env::var(link::VARIABLE) {
-            Ok(token) => link::bridge(&token)
+        match (std::env::var(link::VARIABLE), self.protocol) {
+            // Inside an agent step, the only tools are that step's.
+            (Ok(token), _) => link::bridge(&token)
                 .map_err(|cause| Error::Denied(format!("this token's step has ended ({cause})")))?,
-            Err(_) => {
+            (Err(_), None) => {
                 super::acting_engine()?.serve_attached(&self.path, stdin().lock(), stdout())?
+            }
+            (Err(_), Some(Protocol::WorkflowServer)) => {
+                let workspace = self.workspace.unwrap_or_else(|| ".".into());
+                let settings = Settings {
+                    workspace: workspace.canonicalize().map_err(Error::io("use", &workspace))?,
+                    needs_inbox: self.answers == Some(Answers::Inbox),
+                };
+                workflow_server::serve(
+                    &super::acting_engine()?,
+                    &self.path,
+                    settings,
+                    stdin().lock(),
+                    stdout(),
+                )?;
             }
         }
         Ok(Exit::Success)

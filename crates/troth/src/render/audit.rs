@@ -26,6 +26,7 @@ pub(crate) fn text(report: &Report) -> String {
         ("ots_decisions_skipped_as_unrecognized_name", "uses of the agent's own tools"),
         ("ots_decisions_skipped_as_harness_tool", "free-form tool uses"),
         ("agents_attached", "tasks of an attached agent, which is not confined"),
+        ("answers_relayed", "answers relayed by an agent"),
         ("agents_confined", "agent sessions confined"),
         ("agents_unconfined", "agent sessions not confined"),
     ];

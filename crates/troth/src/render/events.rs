@@ -36,7 +36,7 @@ fn describe(event: &Event, action: &str) -> String {
         Event::RunStarted(start) => started(start),
         Event::RunResumed => "resumed".to_owned(),
         Event::ActivityEntered { activity, via, .. } => match via {
-            Via::Start | Via::Route(_) => format!("→ {activity}"),
+            Via::Start | Via::Route(_) | Via::Agent => format!("→ {activity}"),
             Via::Error(step) => format!("→ {activity}, after `{step}` failed"),
             Via::Finally => format!("→ {activity}, as `finally`"),
         },
@@ -84,6 +84,8 @@ fn describe(event: &Event, action: &str) -> String {
             || "waits for an answer".to_owned(),
             |child| format!("waits for run {child}"),
         ),
+        Event::VariablesSet { writes, .. } => format!("set{}", assignments(writes)),
+        Event::Noted { topic, data } => format!("noted {topic}{}", assignments(data)),
         Event::StepWoken { .. } => "goes on".to_owned(),
         Event::StepFinished { writes, .. } => {
             format!("finished{}{}", took(event.trace()), assignments(writes))
@@ -106,7 +108,12 @@ fn describe(event: &Event, action: &str) -> String {
         Event::QuestionAnswered(answer) => {
             let note =
                 if answer.note.is_empty() { String::new() } else { format!(": {}", answer.note) };
-            format!("{} answered {} with `{}`{note}", answer.by, answer.question, answer.option)
+            let verb = if answer.channel == troth_machine::Channel::Relayed {
+                "relayed an answer to"
+            } else {
+                "answered"
+            };
+            format!("{} {verb} {} with `{}`{note}", answer.by, answer.question, answer.option)
         }
         Event::RunEnding { cause: Cause::Limit, error } => {
             format!("stopped by a limit: {}", error.as_deref().unwrap_or_default())

@@ -35,6 +35,9 @@ pub(crate) fn outcome(report: &RunReport) -> String {
         Status::Running if report.caller == troth_machine::Caller::Attached => {
             text += "Its agent takes it up with the `next` tool.\n"
         }
+        Status::Running if matches!(report.caller, troth_machine::Caller::Session(_)) => {
+            text += "Its agent moves it on.\n"
+        }
         Status::Running if report.interrupted => {
             _ = writeln!(text, "Continue it with: troth resume {run}")
         }

@@ -19,6 +19,7 @@ mod lanes;
 mod questions;
 mod rehearsal;
 mod schedules;
+mod sessions;
 mod soundness;
 mod steps;
 mod support;

@@ -252,6 +252,7 @@ fn clean_workflows_do_not_go_wrong() {
             Generator { rng: Rng::with_seed(seed), ids: 0, activities: 1 + seed as usize % 3 };
         let text = generator.workflow().to_string();
         let mut loaded = troth_load::pinned(troth_load::Pinned {
+            is_corpus: false,
             entry: "w".into(),
             files: [("w".into(), text.clone())].into(),
         })

@@ -73,6 +73,20 @@ impl HttpDriver<'_> {
     }
 }
 
+/// For the engine's own reports, which are no step's effect.
+pub fn post_json(
+    url: &str,
+    mut headers: Vec<(String, String)>,
+    body: &Value,
+    bounds: &Bounds,
+) -> Result<(), Failure> {
+    headers.push(("Content-Type".to_owned(), "application/json".to_owned()));
+    match exchange("POST", url, &headers, body.to_string(), bounds, |_| Ok(()))?.status() {
+        status if status.is_success() => Ok(()),
+        status => Err(Failure::new(format!("POST {url} gave {status}"))),
+    }
+}
+
 pub(crate) fn read_text(body: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     if body.take(VALUE_BYTES as u64 + 1).read_to_end(&mut bytes)? > VALUE_BYTES {

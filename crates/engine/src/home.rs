@@ -46,6 +46,11 @@ impl Home {
     pub(crate) fn run_folder(&self, run: &str) -> PathBuf {
         self.0.join("runs").join(run)
     }
+
+    /// `run.dir`
+    pub(crate) fn run_files(&self, run: &str) -> PathBuf {
+        self.run_folder(run).join("files")
+    }
 }
 
 pub(crate) fn user() -> String {

@@ -8,7 +8,9 @@ pub mod delegated;
 pub mod direct;
 mod drive;
 mod error;
+pub mod exhibits;
 mod files;
+pub mod findings;
 pub mod fix;
 mod git;
 mod home;
@@ -23,7 +25,10 @@ pub mod service;
 mod start;
 mod stored;
 pub mod survey;
+mod telemetry;
+pub mod timeline;
 pub mod tokens;
+pub mod words;
 mod workflow;
 mod worktree;
 
@@ -41,6 +46,7 @@ use troth_plan::{Definition, Project};
 
 pub use self::{
     answer::Reply,
+    attached::Attachment,
     drive::agent::Offer,
     error::{Error, Result},
     home::Home,
@@ -48,6 +54,8 @@ pub use self::{
     workflow::{Examined, Workflow},
 };
 
+/// Clones share one ledger and one interrupt.
+#[derive(Clone)]
 pub struct Engine {
     pub home: Home,
     /// Who starts runs and answers questions here.
@@ -56,12 +64,12 @@ pub struct Engine {
     pub interrupt: Stop,
     store: Arc<dyn Store>,
     /// Pinned definitions, by digest.
-    definitions: Mutex<HashMap<String, Definition>>,
+    definitions: Arc<Mutex<HashMap<String, Definition>>>,
     /// By project folder.
-    policies: Mutex<HashMap<PathBuf, permissions::Cached>>,
-    servers: Servers,
+    policies: Arc<Mutex<HashMap<PathBuf, permissions::Cached>>>,
+    servers: Arc<Servers>,
     /// In a rehearsal nothing waits: this is the time that it has skipped to.
-    rehearsal_clock: Option<Mutex<Timestamp>>,
+    rehearsal_clock: Option<Arc<Mutex<Timestamp>>>,
 }
 
 /// Whoever is present while a run is driven.
@@ -95,11 +103,20 @@ impl Engine {
             home,
             user: home::user(),
             interrupt: Stop::default(),
-            definitions: Mutex::default(),
-            policies: Mutex::default(),
-            servers: Servers::default(),
+            definitions: Arc::default(),
+            policies: Arc::default(),
+            servers: Arc::default(),
             rehearsal_clock: None,
         })
+    }
+
+    pub fn as_user(&self, user: &str) -> Self {
+        Self { user: user.to_owned(), ..self.clone() }
+    }
+
+    /// Whether the ledger answers.
+    pub fn check_ledger(&self) -> Result<()> {
+        Ok(self.store.run("").map(drop)?)
     }
 
     /// Refuses a process that an agent step of this state folder has started. This stops a slip;
@@ -136,7 +153,7 @@ fn secrets_of(project: &Project) -> Secrets {
 }
 
 /// Random text for ids: lowercase, and with no letter that is easily misread.
-fn random_id(length: usize) -> Result<String> {
+pub fn random_id(length: usize) -> Result<String> {
     random_bytes(length).map(|bytes| spell_id(&bytes))
 }
 

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::json;
 pub use troth_ledger::RunFilter;
 use troth_machine::{
-    Caller, Deadline, DecisionNote, Offer, Question, QuestionKind, Run, Status, Usage,
+    Caller, Deadline, DecisionNote, Offer, Question, QuestionKind, Record, Run, Status, Usage,
 };
-use troth_plan::Map;
+use troth_plan::{Map, value};
 
 use crate::{
     Engine, Error, Result,
@@ -91,6 +92,20 @@ pub struct Inbox {
     pub questions: Vec<QuestionReport>,
     /// How many decisions are answered and not applied.
     pub unapplied: usize,
+}
+
+/// Each event as one flat object.
+pub fn events(records: &[Record]) -> Vec<Map> {
+    let flatten = |(seq, record): (u64, &Record)| {
+        let mut fields = value::into_map(
+            json!({ "seq": seq, "at": record.at, "source": record.source, "principal": record.principal }),
+        );
+        fields.extend(value::into_map(json!(record.event)));
+        // A whole result is reached only through its handle.
+        fields.get_mut("trace").and_then(|trace| trace.as_object_mut()?.shift_remove("value"));
+        fields
+    };
+    (0..).zip(records).map(flatten).collect()
 }
 
 impl QuestionReport {
@@ -195,6 +210,12 @@ impl Engine {
             .chain(self.decisions(Some(State::Pending))?.iter().map(Decision::as_question))
             .collect();
         Ok(Inbox { questions, unapplied: self.decisions(Some(State::Answered))?.len() })
+    }
+
+    /// Changes whenever the run's report would, and costs no reading of its events.
+    pub fn revision(&self, run: &str) -> Result<String> {
+        let entry = self.entry(run)?;
+        Ok(format!("{}-{}", entry.head.length, self.is_interrupted(run, entry.status)?))
     }
 
     /// Takes `last` for the newest run.

@@ -74,7 +74,7 @@ impl Engine {
             file: home::text(&root.join(&workflow.pinned.entry)),
             root: home::text(&root),
             workdir: home::text(&workdir),
-            dir: home::text(&folder.join("files")),
+            dir: home::text(&self.home.run_files(&id)),
             worktree: None,
         };
         home::create_folder(Path::new(&places.dir))?;

@@ -40,15 +40,48 @@ impl Engine {
                 suggest::instead(name, project.capabilities.keys())
             )));
         }
-        let text = format!("troth_{}", random_id(52)?);
-        let token = Token {
-            id: id_of(&text),
-            principal: Principal::Agent(agent.to_owned()),
+        self.mint(Principal::Agent(agent.to_owned()), lifetime, |token| Token {
             capabilities,
             project: home::text(&root),
+            ..token
+        })
+    }
+
+    /// A token with which a person uses `troth serve`.
+    pub fn create_user_token(
+        &self,
+        user: &str,
+        lifetime: Duration,
+        mcp_only: bool,
+    ) -> Result<(String, Token)> {
+        if user.trim().is_empty() {
+            return Err(Error::Usage("a token needs the name of a user".to_owned()));
+        }
+        self.mint(Principal::User(user.to_owned()), lifetime, |token| Token { mcp_only, ..token })
+    }
+
+    /// `None` for text that is no token, and for a token that has ended.
+    pub fn live_token(&self, text: &str) -> Result<Option<Token>> {
+        let stored = Stored::<Token>::find(self, &digest::sha256(text))?;
+        Ok(stored.map(|stored| stored.value).filter(|token| token.is_live(Timestamp::now())))
+    }
+
+    fn mint(
+        &self,
+        principal: Principal,
+        lifetime: Duration,
+        grant: impl FnOnce(Token) -> Token,
+    ) -> Result<(String, Token)> {
+        let text = format!("troth_{}", random_id(52)?);
+        let token = grant(Token {
+            id: id_of(&text),
+            principal,
+            capabilities: Vec::new(),
+            project: String::new(),
             expires_at: troth_machine::after(Timestamp::now(), lifetime),
             revoked: false,
-        };
+            mcp_only: false,
+        });
         Stored::new(digest::sha256(&text), token.clone()).save(self)?;
         Ok((text, token))
     }

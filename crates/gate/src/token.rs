@@ -14,9 +14,16 @@ pub struct Token {
     pub project: String,
     pub expires_at: Timestamp,
     pub revoked: bool,
+    /// A user's token that is kept in an editor, and so must not answer questions.
+    #[serde(default)]
+    pub mcp_only: bool,
 }
 
 impl Token {
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        !self.revoked && now < self.expires_at
+    }
+
     /// Why the token does not allow this call, or the expansion of its result.
     pub fn refusal(&self, project: &str, capability: &str, now: Timestamp) -> Option<String> {
         let id = &self.id;

@@ -95,6 +95,11 @@ pub struct Verification {
 }
 
 impl Evidence {
+    /// What a folder claims. Only [`verify`] says whether to believe it.
+    pub fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()
+    }
+
     pub(crate) fn write(&self, folder: &Path, key: &PrivateKey) -> io::Result<()> {
         let record = format!("{:#}\n", json!(self));
         let envelope =

@@ -91,6 +91,8 @@ pub struct RunFilter {
     pub file: Option<String>,
     /// Only runs that have something due by this time.
     pub due_by: Option<Timestamp>,
+    /// Only runs that are older than the one of this id.
+    pub before: Option<String>,
     pub includes_unlisted: bool,
     pub limit: Option<u32>,
 }

@@ -1,3 +1,6 @@
-//! The servers. Each is a thin adapter over the engine.
+//! Troth over a network or a pipe: the console, the HTTP API and MCP.
 
+mod console;
+pub mod graph;
+pub mod http;
 pub mod workflow_server;

@@ -2,6 +2,7 @@
 
 mod claude;
 mod codex;
+pub mod dialogue;
 mod documents;
 mod lines;
 

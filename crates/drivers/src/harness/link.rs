@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use troth_plan::digest::sha256;
+use troth_plan::{Value, digest::sha256};
 
 use crate::{
     Stop,
@@ -89,10 +89,27 @@ impl Link {
     }
 }
 
+/// Whether a step with this token is in progress on this machine.
+pub fn is_open(token: &str) -> bool {
+    connect(token).is_ok()
+}
+
+/// Passes one message to the step that `token` belongs to, and gives the response if there is one.
+pub fn forward(token: &str, message: &Value) -> io::Result<Option<Value>> {
+    let mut stream = connect(token)?;
+    writeln!(stream, "{message}")?;
+    stream.shutdown(Shutdown::Write)?;
+    Ok(serde_json::from_str(&io::read_to_string(stream)?).ok())
+}
+
+fn connect(token: &str) -> io::Result<UnixStream> {
+    let mut stream = UnixStream::connect_addr(&address(token)?)?;
+    writeln!(stream, "{token}").map(|()| stream)
+}
+
 /// Joins this process's standard streams to the step that `token` belongs to.
 pub fn bridge(token: &str) -> io::Result<()> {
-    let mut stream = UnixStream::connect_addr(&address(token)?)?;
-    writeln!(stream, "{token}")?;
+    let stream = connect(token)?;
     let mut upstream = stream.try_clone()?;
     thread::spawn(move || {
         relay(io::stdin(), &mut upstream).and_then(|()| upstream.shutdown(Shutdown::Write))

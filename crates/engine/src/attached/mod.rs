@@ -1,6 +1,7 @@
 //! `troth mcp`: an agent in an editor takes the agent steps of runs that this process drives.
 
 mod progress;
+mod remote;
 
 use std::{
     collections::HashSet,
@@ -19,6 +20,7 @@ use troth_load::discover;
 use troth_machine::{Caller, Status};
 use troth_plan::{Type, Value, suggest, value};
 
+pub use self::remote::Attachment;
 use crate::{
     Attendant, Engine, Error, Offer, Result, Workflow,
     drive::{
@@ -52,7 +54,7 @@ impl Attendant for Editor {
 
 struct Session<'s, 'e> {
     engine: &'e Engine,
-    path: &'e Path,
+    paths: &'e [PathBuf],
     scope: &'s Scope<'s, 'e>,
     editor: &'e Editor,
     news: Receiver<News>,
@@ -71,17 +73,57 @@ impl Engine {
         output: impl Write,
     ) -> Result<()> {
         discover::files(path, discover::WORKFLOW)?;
-        let (sender, news) = mpsc::channel();
-        let editor = &Editor(sender);
-        thread::scope(|scope| {
-            let (driving, offers, dismissed) = Default::default();
-            let mut session =
-                Session { engine: self, path, scope, editor, news, driving, offers, dismissed };
-            let served = host::serve(input, output, &mut session);
+        self.with_session(&[path.to_owned()], |session| {
+            let served = host::serve(input, output, session);
             self.interrupt.request();
             served.map_err(Error::io("serve", Path::new("standard input")))
         })
     }
+
+    /// Returns once the runs that the session drives have let go.
+    fn with_session<T>(&self, paths: &[PathBuf], work: impl FnOnce(&mut dyn Tools) -> T) -> T {
+        let (sender, news) = mpsc::channel();
+        let editor = &Editor(sender);
+        thread::scope(|scope| {
+            let (driving, offers, dismissed) = Default::default();
+            work(&mut Session {
+                engine: self,
+                paths,
+                scope,
+                editor,
+                news,
+                driving,
+                offers,
+                dismissed,
+            })
+        })
+    }
+}
+
+fn all_tools() -> Vec<Tool> {
+    let text = json!({ "type": "string" });
+    let request_id = json!({ "type": "string", "description": "Optional. A request sent again with the same id starts no second run." });
+    let own = [
+        tool(
+            "list_workflows",
+            "List the workflows with their inputs, and the runs that have not ended.",
+            &[],
+            json!({}),
+        ),
+        tool(
+            "start",
+            "Start a run, and get its first task.",
+            &["workflow"],
+            json!({ "workflow": text, "inputs": { "type": "object" }, "request_id": request_id }),
+        ),
+        tool(
+            "next",
+            "Resume a run: get its current task, or learn why there is none.",
+            &["run"],
+            json!({ "run": text }),
+        ),
+    ];
+    own.into_iter().chain(tools::of_step(&Type::object([]).json_schema(), true)).collect()
 }
 
 impl Tools for Session<'_, '_> {
@@ -90,29 +132,7 @@ impl Tools for Session<'_, '_> {
     }
 
     fn list(&self) -> Vec<Tool> {
-        let text = json!({ "type": "string" });
-        let request_id = json!({ "type": "string", "description": "Optional. A request sent again with the same id starts no second run." });
-        let own = [
-            tool(
-                "list_workflows",
-                "List the workflows with their inputs, and the runs that have not ended.",
-                &[],
-                json!({}),
-            ),
-            tool(
-                "start",
-                "Start a run, and get its first task.",
-                &["workflow"],
-                json!({ "workflow": text, "inputs": { "type": "object" }, "request_id": request_id }),
-            ),
-            tool(
-                "next",
-                "Resume a run: get its current task, or learn why there is none.",
-                &["run"],
-                json!({ "run": text }),
-            ),
-        ];
-        own.into_iter().chain(tools::of_step(&Type::object([]).json_schema(), true)).collect()
+        all_tools()
     }
 
     fn call(&mut self, tool_use: &ToolUse) -> ToolResult {
@@ -144,8 +164,11 @@ impl Session<'_, '_> {
     }
 
     fn workflows(&self) -> Result<Vec<(PathBuf, Workflow)>> {
-        let files = discover::files(self.path, discover::WORKFLOW)?.into_iter();
-        Ok(files
+        let found = self.paths.iter().map(|path| discover::files(path, discover::WORKFLOW));
+        Ok(found
+            .collect::<Result<Vec<_>, _>>()?
+            .into_iter()
+            .flatten()
             .filter_map(|file| Workflow::open(&file).ok().map(|workflow| (file, workflow)))
             .collect())
     }
@@ -172,7 +195,10 @@ impl Session<'_, '_> {
     }
 
     fn is_served(&self, file: &str) -> bool {
-        self.path.canonicalize().is_ok_and(|served| Path::new(file).starts_with(served))
+        self.paths
+            .iter()
+            .flat_map(|path| path.canonicalize())
+            .any(|served| Path::new(file).starts_with(served))
     }
 
     /// The topmost run above `run`, if it is of a workflow that is served here.

@@ -126,6 +126,9 @@ impl Engine {
         drop(lock);
         if is_news || run.length > length {
             self.notify(&run, attendant)?;
+            if run.status().is_final() {
+                self.send_trace(&run, attendant)?;
+            }
         }
         Ok(run)
     }

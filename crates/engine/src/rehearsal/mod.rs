@@ -110,7 +110,7 @@ fn rehearse(workflow: &Workflow, case: &Case, coverage: &mut Coverage) -> Result
     let folder =
         tempfile::tempdir().map_err(Error::io("create a folder in", &std::env::temp_dir()))?;
     let engine = Engine {
-        rehearsal_clock: Some(Mutex::new(Timestamp::UNIX_EPOCH)),
+        rehearsal_clock: Some(Mutex::new(Timestamp::UNIX_EPOCH).into()),
         ..Engine::open(Home::at(folder.path())?)?
     };
     let script = Script::new(case);

@@ -1,5 +1,6 @@
 //! What `troth serve` does unasked: it fires schedules and deadlines, and recovers interrupted runs.
 
+mod requests;
 mod schedule;
 mod watch;
 
@@ -18,9 +19,12 @@ use troth_ledger::RunFilter;
 use troth_load::{ReadError, discover};
 use troth_machine::{Caller, Status};
 
-pub use self::schedule::{ScheduleReport, Slot};
 use self::watch::Watch;
-use crate::{Attendant, Engine, Error, Result, home};
+pub use self::{
+    requests::{Answered, Served},
+    schedule::{ScheduleReport, Slot},
+};
+use crate::{Attendant, Engine, Error, Result, audit::Verdict, home};
 
 const TICK: Duration = Duration::from_millis(200);
 /// A slot this close to the server's start is not counted as missed.
@@ -31,10 +35,12 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Service {
     pub engine: Engine,
-    paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
     attendant: Arc<dyn Attendant + Send>,
     /// Work in the background by name: in progress, or failed at this time.
     jobs: Mutex<HashMap<String, Option<Instant>>>,
+    /// Recent audits of finished runs, and when each was made.
+    verdicts: Mutex<HashMap<String, (Instant, Verdict)>>,
     this: Weak<Self>,
 }
 
@@ -52,6 +58,7 @@ impl Service {
             paths,
             attendant,
             jobs: Mutex::default(),
+            verdicts: Mutex::default(),
             this: this.clone(),
         }))
     }
@@ -93,11 +100,13 @@ impl Service {
     }
 
     /// Drives a stored run in the background.
-    pub fn take_up(&self, run: &str) {
-        let id = run.to_owned();
-        self.spawn(format!("run {run}"), move |service| {
+    fn take_up(&self, run: &str) -> Result<()> {
+        // With the length in its name, a job that is just ending does not stand for this one.
+        let (id, length) = (run.to_owned(), self.engine.entry(run)?.head.length);
+        self.spawn(format!("run {run}, at event {length},"), move |service| {
             service.engine.resume(&id, &*service.attendant).map(drop)
         });
+        Ok(())
     }
 
     fn fire_due(&self, watch: &mut Watch, awake_since: Timestamp) -> Result<()> {
@@ -135,7 +144,7 @@ impl Service {
                                 Caller::Person | Caller::Schedule { .. }
                             )) =>
                 {
-                    self.take_up(&top.id)
+                    self.take_up(&top.id)?
                 }
                 Ok(_) => not_ours.extend(
                     (entry.status == Status::Running || !self.serves(&entry.file))

@@ -222,7 +222,7 @@ impl Service {
                 }
             }
         }
-        self.take_up(&id);
+        self.take_up(&id)?;
         self.note_slot(file, slot, Ok(id))
     }
 

@@ -96,7 +96,11 @@ impl Store for Sqlite {
     fn runs(&self, filter: &RunFilter) -> Result<Vec<RunEntry>> {
         let (status, due_by) =
             (filter.status.map(<&str>::from), filter.due_by.map(Timestamp::as_millisecond));
-        let tests: [(&str, Option<&dyn ToSql>); 5] = [
+        let tests: [(&str, Option<&dyn ToSql>); 6] = [
+            (
+                "key < (SELECT key FROM runs WHERE id = ?)",
+                filter.before.as_ref().map(|each| each as _),
+            ),
             ("status = ?", status.as_ref().map(|each| each as _)),
             ("workflow = ?", filter.workflow.as_ref().map(|each| each as _)),
             ("file = ?", filter.file.as_ref().map(|each| each as _)),

@@ -32,7 +32,7 @@ pub(super) fn check(
     };
     if !question.roles.is_empty() && !question.roles.iter().any(|role| roles.contains(role)) {
         let needed = suggest::list(&question.roles);
-        return Err(Refusal::NotAllowed(format!(
+        return Err(Refusal::LacksRole(format!(
             "`{}` may not answer this question, which needs one of the roles {needed}",
             answer.by
         )));

@@ -73,6 +73,8 @@ pub enum Refusal {
     #[error("{0}")]
     NotAllowed(String),
     #[error("{0}")]
+    LacksRole(String),
+    #[error("{0}")]
     Invalid(String),
 }
 

@@ -10,6 +10,7 @@
 )]
 
 mod check;
+mod console;
 mod gate;
 mod lane;
 mod session;
@@ -33,6 +34,7 @@ fn main() {
         ("transcript", transcript::run),
         ("lane", lane::run),
         ("session", session::run),
+        ("console", console::run),
     ];
     let wanted: Vec<_> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

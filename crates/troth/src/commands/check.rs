@@ -106,8 +106,8 @@ impl Graph {
             return Err(Error::Unchecked(Box::new(part.examined)));
         };
         let graph = match self.format {
-            Drawing::Mermaid => render::graph::mermaid(plan, &part.examined.sources),
-            Drawing::Svg => render::graph::svg(plan, &part.examined.sources),
+            Drawing::Mermaid => troth_server::graph::mermaid(plan, &part.examined.sources),
+            Drawing::Svg => troth_server::graph::svg(plan, &part.examined.sources, None),
         };
         console.answer(
             &json!({ "workflow": plan.name, "format": self.format, "graph": graph }),

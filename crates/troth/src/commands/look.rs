@@ -65,16 +65,8 @@ impl Log {
         let engine = engine()?;
         let run = engine.resolve(&self.run)?;
         let records = engine.records(&run)?;
-        let event = |(seq, record): (u64, &troth_machine::Record)| {
-            let mut fields = troth_plan::value::into_map(
-                json!({ "seq": seq, "at": record.at, "source": record.source, "principal": record.principal }),
-            );
-            fields.extend(troth_plan::value::into_map(json!(record.event)));
-            // A whole result is reached only through its handle.
-            fields.get_mut("trace").and_then(|trace| trace.as_object_mut()?.shift_remove("value"));
-            fields
-        };
-        let events: Vec<_> = (0..).zip(&records).filter(|_| console.is_json).map(event).collect();
+        let events =
+            if console.is_json { troth_engine::report::events(&records) } else { Vec::new() };
         console.answer(&json!({ "run": run, "events": events }), |_| {
             render::events::log(&run, &records)
         });

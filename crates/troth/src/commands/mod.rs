@@ -58,7 +58,7 @@ pub(crate) enum Command {
     Decision(decision::Decision),
     /// Compare two versions of a workflow, and find what the new one left behind
     Diff(decision::Diff),
-    /// Fire schedules and deadlines, and recover interrupted runs
+    /// Serve the console and the API, fire schedules, and recover interrupted runs
     Serve(serve::Serve),
     /// Show each schedule's next slot, and what became of its last ones
     Schedules(serve::Schedules),
@@ -68,7 +68,7 @@ pub(crate) enum Command {
     Expand(call::Expand),
     /// Show who made a call, which policy decided, and what happened
     Explain(call::Explain),
-    /// Issue, list and revoke tokens for `troth call`
+    /// Create, list and revoke tokens, for people and for agents
     #[command(subcommand)]
     Token(token::Token),
     /// Check, run and verify declared builds

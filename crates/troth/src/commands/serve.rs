@@ -8,6 +8,7 @@ use troth_engine::{
     service::{ScheduleReport, Service},
 };
 use troth_load::discover;
+use troth_server::http::{Server, Settings};
 
 use super::{engine, interruptible_engine};
 use crate::{
@@ -21,6 +22,15 @@ pub(crate) struct Serve {
     /// Workflow files, or folders to search
     #[arg(default_value = ".")]
     paths: Vec<PathBuf>,
+    /// Where to listen [default: 127.0.0.1:7878, or a free port if that is taken]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// A name that the server is reached by, besides `localhost` and plain addresses
+    #[arg(long, value_name = "NAME")]
+    host: Vec<String>,
+    /// Requests a second for each token; five seconds' worth may come at once
+    #[arg(long, value_name = "COUNT", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
 }
 
 #[derive(clap::Args)]
@@ -34,10 +44,22 @@ impl Serve {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let service =
             Service::new(interruptible_engine()?, &self.paths, Arc::new(Logbook(console)))?;
-        console.answer(&json!({ "workflows": service.files() }), |_| {
-            format!("serving {}", troth_plan::suggest::count(service.files().len(), "workflow"))
+        let server = Server::bind(
+            service.clone(),
+            Settings { listen: self.listen, hosts: self.host, rate: self.rate },
+        )?;
+        let (url, files) = (format!("http://{}", server.address), service.files());
+        console.answer(&json!({ "url": url, "workflows": files }), |_| {
+            let workflows = troth_plan::suggest::count(files.len(), "workflow");
+            format!(
+                "serving {workflows} at {url}\nSign in with a token from: troth token create {}",
+                service.engine.user
+            )
         });
-        service.run();
+        if !server.address.ip().is_loopback() {
+            console.note("warning: Troth speaks plain HTTP; put a proxy with TLS before it");
+        }
+        server.run()?;
         Ok(Exit::Success)
     }
 }

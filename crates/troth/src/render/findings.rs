@@ -3,81 +3,16 @@
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::Serialize;
 use troth_engine::Examined;
-use troth_plan::{Finding, Rule, Severity, Span, suggest::count};
+pub(crate) use troth_engine::findings::{Entry, entries};
+use troth_plan::{Finding, suggest::count};
 
-/// The JSON keys here, and in the types below, are a promise.
+/// The JSON keys here are a promise.
 #[derive(Debug, Serialize)]
 pub(crate) struct Document<'a> {
     pub workflows: usize,
     pub activities: usize,
     pub findings: Vec<Entry<'a>>,
     pub fixed: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct Entry<'a> {
-    pub rule: Rule,
-    pub severity: Severity,
-    pub workflow: Option<&'a str>,
-    pub activity: Option<&'a str>,
-    pub variable: Option<&'a str>,
-    #[serde(flatten)]
-    pub place: Place,
-    pub message: &'a str,
-    pub help: Option<&'a str>,
-    pub path: &'a [String],
-    pub related: Vec<Related<'a>>,
-}
-
-#[derive(Debug, Default, Serialize)]
-pub(crate) struct Place {
-    pub file: String,
-    pub line: usize,
-    pub column: usize,
-    pub end_line: usize,
-    pub end_column: usize,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct Related<'a> {
-    #[serde(flatten)]
-    pub place: Place,
-    pub message: &'a str,
-}
-
-pub(crate) fn entries(examined: &Examined) -> Vec<Entry<'_>> {
-    let paths: Vec<_> =
-        examined.sources.iter().map(|file| super::path(&examined.root.join(&file.path))).collect();
-    let place = |span: Span| {
-        examined.sources.get(span.file).map_or_else(Place::default, |file| {
-            let ((line, column), (end_line, end_column)) =
-                (file.position(span.start), file.position(span.end));
-            Place {
-                file: paths.get(file.id.0 as usize).cloned().unwrap_or_default(),
-                line,
-                column,
-                end_line,
-                end_column,
-            }
-        })
-    };
-    let findings = examined.findings.iter().map(|finding| Entry {
-        rule: finding.rule,
-        severity: finding.severity,
-        workflow: finding.workflow.as_deref(),
-        activity: finding.activity.as_deref(),
-        variable: finding.variable.as_deref(),
-        place: place(finding.span),
-        message: &finding.message,
-        help: finding.help.as_deref(),
-        path: &finding.path,
-        related: finding
-            .related
-            .iter()
-            .map(|(span, message)| Related { place: place(*span), message })
-            .collect(),
-    });
-    findings.collect()
 }
 
 /// With colour, which the stream takes out where it does not belong.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 use troth_plan::{Rule, digest};
 
-use super::findings::{Entry, Place};
+use troth_engine::findings::{Entry, Place};
 
 const IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_');
 

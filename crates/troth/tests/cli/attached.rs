@@ -28,7 +28,7 @@ const TWO_TASKS: &str = r#"
         steps: [{ id: s, agent: "Sum up ${{ count }}.", returns: [summary] }]
     "#;
 
-fn project() -> Project {
+pub(crate) fn project() -> Project {
     Project::with_flow(TWO_TASKS).file("troth.yaml", CAPABILITIES)
 }
 
@@ -67,17 +67,25 @@ impl Client {
 }
 
 #[test]
-fn the_official_sdks_drive_a_whole_run_in_both_revisions() {
+fn the_official_sdks_drive_a_whole_run_in_both_revisions_and_transports() {
     let (Some(python), Some(modules)) = (tool("python/bin/python"), tool("npm/node_modules"))
     else {
         return;
     };
-    for (program, client, mode, revision) in [
+    let clients = [
         (python.as_str(), "sdk_client.py", "legacy", "2025-11-25"),
         (python.as_str(), "sdk_client.py", "auto", "2026-07-28"),
         ("node", "sdk_client.cjs", "", "2025-11-25"),
-    ] {
-        let project = project().env("NODE_PATH", &modules);
+    ];
+    for ((program, client, mode, revision), is_remote) in
+        clients.into_iter().flat_map(|each| [(each, false), (each, true)])
+    {
+        let mut project = project().env("NODE_PATH", &modules);
+        let site = is_remote.then(|| project.site(&[]));
+        if let Some(site) = &site {
+            let token = project.token(&["ana", "--mcp-only"]);
+            project = project.env("MCP_URL", &format!("{}/mcp", site.url)).env("MCP_TOKEN", &token);
+        }
         let seen = Ran::from(
             project.program(program).args([&fixture(client), TROTH, mode]).output().unwrap(),
         )

@@ -3,9 +3,11 @@
 #![cfg(test)]
 
 mod agents;
+mod api;
 mod attached;
 mod audit;
 mod bad_input;
+mod browser;
 mod check;
 mod corpus;
 mod decisions;
@@ -16,6 +18,7 @@ mod foreign;
 mod gate;
 mod harnesses;
 mod lanes;
+mod mcp_http;
 mod questions;
 mod rehearsal;
 mod schedules;
@@ -23,4 +26,5 @@ mod sessions;
 mod soundness;
 mod steps;
 mod support;
+mod telemetry;
 mod transcripts;

@@ -7,8 +7,8 @@ use crate::{
     support::*,
 };
 
-pub(crate) fn serve(project: &Project) -> Running {
-    project.spawn(&["serve"])
+fn serve(project: &Project) -> Running {
+    project.spawn(&["serve", "--listen", "127.0.0.1:0"])
 }
 
 fn every_second(more: &str, steps: &str) -> Project {

@@ -1,5 +1,7 @@
 //! A project folder with a state folder of its own, and ways to run Troth in it.
 
+mod site;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -8,6 +10,8 @@ use std::{
 };
 
 pub(crate) use serde_json::{Value, json};
+
+pub(crate) use self::site::Site;
 
 pub(crate) const TROTH: &str = env!("CARGO_BIN_EXE_troth");
 pub(crate) const FLOW: &str = "flow.troth.yaml";

@@ -1,0 +1,46 @@
+//! An attached session on a thread of its own, for clients that come and go over a network.
+
+use std::{
+    path::PathBuf,
+    sync::mpsc::{self, Sender},
+    thread::{self, JoinHandle},
+};
+
+use troth_drivers::mcp::host::{Tool, ToolResult, ToolUse, Tools};
+
+use super::{INSTRUCTIONS, all_tools};
+use crate::Engine;
+
+/// The session ends once every clone is dropped and the engine is interrupted.
+#[derive(Clone)]
+pub struct Attachment(Sender<(ToolUse, Sender<ToolResult>)>);
+
+impl Engine {
+    pub fn attach(self, paths: Vec<PathBuf>) -> (Attachment, JoinHandle<()>) {
+        let (requests, incoming) = mpsc::channel::<(ToolUse, Sender<ToolResult>)>();
+        let serve = move || {
+            self.with_session(&paths, |session| {
+                incoming
+                    .iter()
+                    .for_each(|(tool_use, reply)| _ = reply.send(session.call(&tool_use)));
+            });
+        };
+        (Attachment(requests), thread::spawn(serve))
+    }
+}
+
+impl Tools for Attachment {
+    fn instructions(&self) -> &str {
+        INSTRUCTIONS
+    }
+
+    fn list(&self) -> Vec<Tool> {
+        all_tools()
+    }
+
+    fn call(&mut self, tool_use: &ToolUse) -> ToolResult {
+        let (reply, result) = mpsc::channel();
+        _ = self.0.send((tool_use.clone(), reply));
+        result.recv().unwrap_or_else(|_| ToolResult::Refused("the server is stopping".to_owned()))
+    }
+}

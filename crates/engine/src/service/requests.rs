@@ -1,0 +1,127 @@
+//! What people ask of a server. Each request is recorded at once, and its run goes on in the
+//! background.
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use troth_plan::{Map, digest};
+
+use super::Service;
+use crate::{
+    Error, Reply, Result, Workflow,
+    audit::Verdict,
+    decisions::Decision,
+    home,
+    report::{RunFilter, RunSummary},
+};
+
+const VERDICT_LASTS: Duration = Duration::from_secs(300);
+
+pub struct Served {
+    /// Its name, with more where two workflows share one.
+    pub id: String,
+    pub file: PathBuf,
+    pub workflow: Result<Workflow>,
+}
+
+pub enum Answered {
+    Run(String),
+    Decision(Box<Decision>),
+}
+
+impl Service {
+    pub fn workflows(&self) -> Vec<Served> {
+        let open = |file: PathBuf| {
+            let workflow = Workflow::open(&file);
+            let unnamed = |_| file.file_name().unwrap_or_default().display().to_string();
+            Served {
+                id: workflow
+                    .as_ref()
+                    .map_or_else(unnamed, |each| each.definition.plan.name.clone()),
+                file,
+                workflow,
+            }
+        };
+        let mut all: Vec<_> = self.files().into_iter().map(open).collect();
+        let mut namesakes: HashMap<String, usize> = HashMap::new();
+        all.iter().for_each(|served| *namesakes.entry(served.id.clone()).or_default() += 1);
+        for served in &mut all {
+            if namesakes.get(&served.id) > Some(&1) {
+                served.id +=
+                    &format!("@{}", digest::short(&digest::sha256(home::text(&served.file))));
+            }
+        }
+        all
+    }
+
+    pub fn workflow(&self, id: &str) -> Result<Workflow> {
+        let served = self.workflows().into_iter().find(|served| served.id == id);
+        served.ok_or_else(|| Error::not_found("served workflow", id))?.workflow
+    }
+
+    /// Newest first.
+    pub fn history(&self, workflow: &Workflow, most: u32) -> Result<Vec<RunSummary>> {
+        let (name, file) = (workflow.definition.plan.name.clone(), home::text(&workflow.file()));
+        self.engine.runs(&RunFilter {
+            workflow: Some(name),
+            file: Some(file),
+            limit: Some(most),
+            ..RunFilter::default()
+        })
+    }
+
+    /// For lists, which cannot audit every run at every look. An unfinished run has none.
+    pub fn verdict(&self, run: &RunSummary) -> Result<Option<Verdict>> {
+        self.verdicts.lock().retain(|_, (at, _)| at.elapsed() < VERDICT_LASTS);
+        let known = self.verdicts.lock().get(&run.run).map(|(_, verdict)| *verdict);
+        if known.is_some() || !run.status.is_final() {
+            return Ok(known);
+        }
+        let verdict = self.engine.audit(&run.run, &[])?.verdict();
+        self.verdicts.lock().insert(run.run.clone(), (Instant::now(), verdict));
+        Ok(Some(verdict))
+    }
+
+    /// Gives the new run's id.
+    pub fn start(
+        &self,
+        user: &str,
+        workflow: &str,
+        inputs: impl FnOnce(&Workflow) -> Map,
+    ) -> Result<String> {
+        let engine = self.engine.as_user(user);
+        let started = engine.prepare(&self.workflow(workflow)?.file(), inputs, &*self.attendant)?;
+        let run = engine.record(started, &*self.attendant)?;
+        self.take_up(&run).map(|()| run)
+    }
+
+    pub fn answer(&self, user: &str, reply: &Reply) -> Result<Answered> {
+        let engine = self.engine.as_user(user);
+        if Decision::is_id(&reply.question) {
+            return Ok(Answered::Decision(engine.answer_decision(reply)?.into()));
+        }
+        let run = engine.answer(reply)?;
+        self.take_up(&run).map(|()| Answered::Run(run))
+    }
+
+    pub fn cancel(&self, user: &str, run: &str) -> Result<()> {
+        self.engine.as_user(user).cancel(run)?;
+        self.take_up(&self.engine.topmost(run)?)
+    }
+
+    pub fn resume(&self, user: &str, run: &str) -> Result<()> {
+        let top = self.engine.topmost(run)?;
+        self.engine.as_user(user).retry_stalled(&top)?;
+        self.take_up(&top)
+    }
+
+    /// Applies the answered decisions of this one's workflow, without waiting for its next run.
+    pub fn apply(&self, user: &str, decision: &str) -> Result<Decision> {
+        let file = PathBuf::from(self.engine.decision(decision)?.file);
+        self.engine.as_user(user).apply_decisions(&file, &*self.attendant)?;
+        self.engine.decision(decision)
+    }
+}

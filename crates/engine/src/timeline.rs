@@ -1,0 +1,265 @@
+//! A run's events, regrouped by what people ask: what ran when, what changed, and what policy said.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use troth_machine::{Answer, Call, Event, Record, Recovery, Site, StoredFile, Usage, Via};
+use troth_plan::{Map, Value, builtin};
+
+use crate::{Engine, Result, direct::action_id};
+
+/// The JSON keys here, and in the types below, are a promise.
+#[derive(Debug, Default, Serialize)]
+pub struct Timeline {
+    pub activities: Vec<Visit>,
+    pub changes: Vec<Change>,
+    pub rulings: Vec<Ruling>,
+    pub answers: Vec<Answered>,
+    pub transcripts: Vec<Kept>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Visit {
+    pub activity: String,
+    pub visit: u32,
+    pub via: Via,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub steps: Vec<StepSpan>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StepSpan {
+    pub site: Site,
+    pub state: StepState,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub capability: Option<String>,
+    pub error: Option<String>,
+    pub child: Option<String>,
+    pub agent: Option<AgentWork>,
+    /// Its agent's, or its child run's.
+    pub cost_usd: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum StepState {
+    Running,
+    Waiting,
+    Completed,
+    Skipped,
+    Failed,
+    /// The run left it unfinished.
+    Stopped,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct AgentWork {
+    pub name: String,
+    pub model: Option<String>,
+    pub harness: Option<String>,
+    pub session: Option<String>,
+    pub usage: Usage,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub at: Timestamp,
+    /// `None` for the inputs and defaults.
+    pub by: Option<String>,
+    pub values: Map,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Ruling {
+    pub action: String,
+    pub at: Timestamp,
+    pub site: Site,
+    pub principal: String,
+    pub capability: String,
+    pub args: Map,
+    pub policies: Vec<String>,
+    pub approved: bool,
+    /// `None` where the call was allowed.
+    pub denial: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Answered {
+    pub at: Timestamp,
+    pub text: String,
+    #[serde(flatten)]
+    pub answer: Answer,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Kept {
+    pub site: Site,
+    #[serde(flatten)]
+    pub file: StoredFile,
+}
+
+impl Engine {
+    pub fn timeline(&self, run: &str) -> Result<Timeline> {
+        let mut reader = Reader::default();
+        for (seq, record) in (0..).zip(self.records(run)?) {
+            reader.note(&record, || action_id(run, seq));
+        }
+        Ok(reader.timeline)
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    timeline: Timeline,
+    /// Where each step of the current visit stands in it.
+    positions: HashMap<Site, usize>,
+    questions: HashMap<String, String>,
+}
+
+impl Reader {
+    fn note(&mut self, record: &Record, action: impl FnOnce() -> String) {
+        let (at, event) = (record.at, &record.event);
+        if let Some(values) = event.writes().filter(|values| !values.is_empty()) {
+            let activity = self.timeline.activities.last().map(|visit| visit.activity.clone());
+            let by = event.site().map(Site::label).or(activity);
+            self.timeline.changes.push(Change { at, by, values: values.clone() });
+        }
+        match event {
+            Event::RunStarted(start) if !start.variables.is_empty() => {
+                self.timeline.changes.push(Change {
+                    at,
+                    by: None,
+                    values: start.variables.clone(),
+                });
+            }
+            Event::ActivityEntered { activity, visit, via } => {
+                self.close_visit(at);
+                self.timeline.activities.push(Visit {
+                    activity: activity.clone(),
+                    visit: *visit,
+                    via: via.clone(),
+                    started_at: at,
+                    ended_at: None,
+                    steps: Vec::new(),
+                });
+            }
+            Event::RunFinished { .. } => self.close_visit(at),
+            Event::CallStarted { site, call } => {
+                self.timeline.rulings.push(Ruling::new(action(), record, site, call))
+            }
+            Event::CallDenied { site, call, reason } => {
+                self.timeline.rulings.push(Ruling {
+                    denial: Some(reason.clone()),
+                    ..Ruling::new(action(), record, site, call)
+                });
+            }
+            Event::AgentReported { site, report } => {
+                let kept = report
+                    .transcripts
+                    .iter()
+                    .map(|file| Kept { site: site.clone(), file: file.clone() });
+                self.timeline.transcripts.extend(kept);
+            }
+            Event::QuestionAsked(question) => {
+                _ = self.questions.insert(question.id.clone(), question.text.clone())
+            }
+            Event::QuestionAnswered(answer) => {
+                let text = self.questions.remove(&answer.question).unwrap_or_default();
+                self.timeline.answers.push(Answered { at, text, answer: (**answer).clone() });
+            }
+            _ => {}
+        }
+        if let Some(step) = event.site().and_then(|site| self.step(site, at)) {
+            step.note(event, at);
+        }
+    }
+
+    fn step(&mut self, site: &Site, at: Timestamp) -> Option<&mut StepSpan> {
+        let steps = &mut self.timeline.activities.last_mut()?.steps;
+        let position = *self.positions.entry(site.clone()).or_insert_with(|| {
+            steps.push(StepSpan {
+                site: site.clone(),
+                state: StepState::Running,
+                started_at: at,
+                ended_at: None,
+                capability: None,
+                error: None,
+                child: None,
+                agent: None,
+                cost_usd: None,
+            });
+            steps.len() - 1
+        });
+        steps.get_mut(position)
+    }
+
+    fn close_visit(&mut self, at: Timestamp) {
+        self.positions.clear();
+        let Some(visit) = self.timeline.activities.last_mut() else { return };
+        visit.ended_at = Some(at);
+        for step in visit.steps.iter_mut().filter(|step| step.ended_at.is_none()) {
+            (step.state, step.ended_at) = (StepState::Stopped, Some(at));
+        }
+    }
+}
+
+impl StepSpan {
+    fn note(&mut self, event: &Event, at: Timestamp) {
+        let mut cost = event.trace().map(|trace| trace.inner.cost_usd).filter(|cost| *cost > 0.0);
+        match event {
+            Event::CallStarted { call, .. } if call.agent.is_none() => {
+                let text = |key| call.args.get(key).and_then(Value::as_str).map(str::to_owned);
+                (self.state, self.capability, self.child) =
+                    (StepState::Running, Some(call.capability.clone()), call.child.clone());
+                if call.capability == builtin::AGENT_RUN {
+                    let agent = self.agent.get_or_insert_default();
+                    (agent.name, agent.model) = (text("agent").unwrap_or_default(), text("model"));
+                }
+            }
+            Event::AgentReported { report, .. } => {
+                let agent = self.agent.get_or_insert_default();
+                (agent.harness, agent.session) =
+                    (Some(report.harness.clone()), report.session.clone());
+                agent.usage += report.usage;
+                cost = report.usage.cost_usd;
+            }
+            Event::QuestionAsked(_) | Event::StepSuspended { .. } => {
+                self.state = StepState::Waiting
+            }
+            Event::StepSkipped { .. } => {
+                (self.state, self.ended_at) = (StepState::Skipped, Some(at))
+            }
+            Event::StepFinished { .. } => {
+                (self.state, self.ended_at, self.error) = (StepState::Completed, Some(at), None)
+            }
+            Event::StepFailed { failure, then, .. } => {
+                self.error = Some(failure.message.clone());
+                if !matches!(then, Recovery::Retry { .. }) {
+                    (self.state, self.ended_at) = (StepState::Failed, Some(at));
+                }
+            }
+            _ => {}
+        }
+        self.cost_usd = self.cost_usd.into_iter().chain(cost).reduce(|a, b| a + b);
+    }
+}
+
+impl Ruling {
+    fn new(action: String, record: &Record, site: &Site, call: &Call) -> Self {
+        Self {
+            action,
+            at: record.at,
+            site: site.clone(),
+            principal: record.principal.to_string(),
+            capability: call.capability.clone(),
+            args: call.args.clone(),
+            policies: call.ruling.policies.clone(),
+            approved: call.ruling.approved,
+            denial: None,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The console: pages that are rendered here, and work with plain forms. A small script keeps them
+//! up to date. `maud` escapes every value, and only the graph's own SVG goes in unescaped.
+
+mod chart;
+mod decisions;
+mod evidence;
+mod inbox;
+mod layout;
+mod parts;
+mod run;
+mod runs;
+mod timeline;
+mod workflows;
+
+use axum::{
+    http::{Method, StatusCode, header},
+    response::{IntoResponse, Redirect, Response},
+};
+use maud::html;
+
+pub(crate) use self::layout::CONTENT_POLICY;
+use self::layout::{Page, Section};
+use crate::http::{Access, Outcome, Problem, Request, Route};
+
+pub(crate) fn routes() -> impl Iterator<Item = Route> {
+    let get = |path, handle| Route { method: Method::GET, path, access: Access::Console, handle };
+    let post = |path, handle| Route { method: Method::POST, ..get(path, handle) };
+    [
+        get("/", inbox::page),
+        post("/questions/{question}/answer", inbox::answer),
+        get("/runs", runs::page),
+        get("/runs/{run}", run::page),
+        post("/runs/{run}/cancel", run::cancel),
+        post("/runs/{run}/resume", run::resume),
+        get("/runs/{run}/transcripts/{number}", evidence::transcript),
+        get("/workflows", workflows::list),
+        get("/workflows/{workflow}", workflows::page),
+        post("/workflows/{workflow}/start", workflows::start),
+        get("/decisions", decisions::list),
+        get("/decisions/{decision}", decisions::page),
+        post("/decisions/{decision}/apply", decisions::apply),
+        post("/decisions/{decision}/withdraw", decisions::withdraw),
+        Route { access: Access::SignIn, ..post("/login", sign_in) },
+        post("/logout", sign_out),
+    ]
+    .into_iter()
+}
+
+/// The page for a request that was refused.
+pub(crate) fn trouble(request: &Request, problem: &Problem) -> Response {
+    let is_stranger = problem.status == StatusCode::UNAUTHORIZED;
+    let has_tried = request.address == "/login";
+    let body = html! {
+        @if is_stranger {
+            form.card.narrow method="post" action="/login" {
+                h1 { "Sign in" }
+                @if has_tried { p.problem role="alert" { "That token is unknown, expired or revoked." } }
+                label for="token" { "Token" }
+                input #token type="password" name="token" required autofocus autocomplete="current-password";
+                input type="hidden" name="back" value=(if has_tried { request.field("back") } else { request.address.clone() });
+                p.quiet { "Make one with " code { "troth token create NAME" } "." }
+                button.primary { "Sign in" }
+            }
+        } @else {
+            div.card.narrow {
+                h1 { (problem.status.canonical_reason().unwrap_or_default()) }
+                p.problem role="alert" { (problem.message) }
+                a href="/" { "Go to the inbox" }
+            }
+        }
+    };
+    Page::new(None::<Section>, if is_stranger { "Sign in" } else { "Refused" })
+        .render(request, body)
+}
+
+fn sign_in(request: &Request) -> Outcome {
+    let cookie = request.session_cookie(Some(request.field("token").trim()))?;
+    Ok(([(header::SET_COOKIE, cookie)], go_back(request)).into_response())
+}
+
+fn sign_out(request: &Request) -> Outcome {
+    Ok(([(header::SET_COOKIE, request.session_cookie(None)?)], go_to("/")).into_response())
+}
+
+fn go_to(address: &str) -> Response {
+    Redirect::to(address).into_response()
+}
+
+/// To the form's `back`, if that is a page of this server.
+fn go_back(request: &Request) -> Response {
+    let back = request.field("back");
+    let is_plain = back.chars().all(|c| c.is_ascii_graphic() && c != '\\');
+    go_to(if is_plain && back.starts_with('/') && !back.starts_with("//") { &back } else { "/" })
+}

@@ -1,0 +1,155 @@
+//! Small pieces that several pages use.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use maud::{Markup, PreEscaped, html};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use troth_machine::Status;
+use troth_plan::{Definition, Map, Value, value};
+
+use crate::{
+    graph::{self, Trail},
+    http::Request,
+};
+
+const IN_SEGMENTS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+/// The API has the rest.
+const LONGEST_VALUE: usize = 20_000;
+const MOST_ROWS: usize = 300;
+/// Laying out a larger graph takes seconds, and nobody could read it.
+const MOST_DRAWN: usize = 150;
+
+pub(super) fn address(section: &str, id: &str) -> String {
+    format!("/{section}/{}", utf8_percent_encode(id, IN_SEGMENTS))
+}
+
+pub(super) fn run_link(run: &str) -> Markup {
+    html! { a.id href=(address("runs", run)) { (run) } }
+}
+
+pub(super) fn form(request: &Request, action: &str, fields: Markup) -> Markup {
+    html! {
+        form method="post" action=(action) {
+            input type="hidden" name="form_key" value=(request.form_key());
+            input type="hidden" name="back" value=(request.address);
+            (fields)
+        }
+    }
+}
+
+/// The word says it all, and the colour only repeats it.
+pub(super) fn badge(word: impl Display) -> Markup {
+    let word = word.to_string().replace('_', " ");
+    html! { span.badge.(tone(&word)) { (word) } }
+}
+
+pub(super) fn tone(word: &str) -> &'static str {
+    match word {
+        "completed" | "pass" | "applied" | "improved" | "allowed" | "approved" | "succeeded"
+        | "verified" => "good",
+        "failed" | "fail" | "blocked" | "regressed" | "denied" | "error" | "timeout"
+        | "refused" | "output-missing" | "altered" | "violation" => "bad",
+        "waiting" | "interrupted" | "indeterminate" | "pending" | "warning" | "gap"
+        | "in doubt" | "approval" | "confounded" | "unknown signer" => "warn",
+        "running" | "answered" | "ask" | "decision" => "busy",
+        _ => "flat",
+    }
+}
+
+pub(super) fn status(status: Status, is_interrupted: bool) -> Markup {
+    if is_interrupted { badge("interrupted") } else { badge(status) }
+}
+
+/// The script puts it in the reader's own zone.
+pub(super) fn time(at: Timestamp) -> Markup {
+    html! { time datetime=(at) { (at.strftime("%Y-%m-%d %H:%M:%S UTC")) } }
+}
+
+/// One of Troth's own messages, which put names in backticks.
+pub(super) fn message(text: &str) -> Markup {
+    html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+pub(super) fn empty(text: &str) -> Markup {
+    html! { p.empty { (message(text)) } }
+}
+
+pub(super) fn facts<const N: usize>(facts: [(&str, Option<Markup>); N]) -> Markup {
+    html! {
+        dl.facts { @for (name, fact) in facts { @if let Some(fact) = fact { div { dt { (name) } dd { (fact) } } } } }
+    }
+}
+
+/// A heading that starts with `>` is of numbers, and one that starts with `~` is left out on a phone.
+pub(super) fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [Markup; N]>,
+) -> Markup {
+    let classes = headings.map(|heading| {
+        let class = |(mark, class)| heading.contains::<char>(mark).then_some(class);
+        [('>', "number"), ('~', "wide")].into_iter().filter_map(class).collect::<Vec<_>>().join(" ")
+    });
+    html! {
+        div.table {
+            table {
+                thead { tr { @for (heading, class) in headings.iter().zip(&classes) { th class=(class) scope="col" { (heading.trim_start_matches(['>', '~'])) } } } }
+                tbody { @for row in rows { tr { @for (cell, class) in row.iter().zip(&classes) { td class=(class) { (cell) } } } } }
+            }
+        }
+    }
+}
+
+/// The end of a long list, and a line that says so.
+pub(super) fn latest<T>(all: &[T]) -> (&[T], Markup) {
+    let (earlier, shown) = all.split_at(all.len().saturating_sub(MOST_ROWS));
+    (
+        shown,
+        html! { @if !earlier.is_empty() { p.quiet { "These are the last " (MOST_ROWS) " of " (all.len()) ". The API has them all." } } },
+    )
+}
+
+pub(super) fn block(text: &str) -> Markup {
+    // A parser drops the first line break of a `pre`, but not of a `code` inside it.
+    html! { pre tabindex="0" { code { (text.trim_end()) } } }
+}
+
+pub(super) fn any_value(each: &Value) -> Markup {
+    let line = each.to_string();
+    let whole =
+        || if each.is_string() { value::text(each).into_owned() } else { format!("{each:#}") };
+    html! {
+        @match each {
+            Value::String(text) if line.len() <= 80 && !text.contains('\n') && !text.trim().is_empty() => code { (text) },
+            _ if line.len() <= 80 && !line.contains("\\n") => code { (line) },
+            _ => details { summary { code { (value::clip(&line, 60)) } } (block(&value::clip(&whole(), LONGEST_VALUE))) },
+        }
+    }
+}
+
+pub(super) fn values(values: &Map) -> Markup {
+    html! { dl.values { @for (name, each) in values { dt { (name) } dd { (any_value(each)) } } } }
+}
+
+pub(super) fn diff(text: &str) -> Markup {
+    let class = |line: &str| match line.chars().next() {
+        _ if ["+++ ", "--- ", "@@ "].iter().any(|start| line.starts_with(start)) => Some("quiet"),
+        Some('+') => Some("added"),
+        Some('-') => Some("removed"),
+        _ => None,
+    };
+    html! { pre.diff tabindex="0" { code { @for line in text.lines() { span class=[class(line)] { (line) "\n" } } } } }
+}
+
+pub(super) fn graph(
+    Definition { plan, sources, .. }: &Definition,
+    trail: Option<Trail<'_>>,
+) -> Markup {
+    html! {
+        @if plan.activities.len() > MOST_DRAWN {
+            (empty("It has too many activities to draw here. `troth graph` draws it."))
+        } @else {
+            div.drawing tabindex="0" { (PreEscaped(graph::svg(plan, sources, trail))) }
+        }
+    }
+}

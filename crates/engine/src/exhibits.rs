@@ -39,6 +39,7 @@ impl Engine {
     pub fn dialogue(&self, run: &str, number: usize, from: usize) -> Result<Dialogue> {
         let kept = self.timeline(run)?.transcripts.into_iter().nth(number);
         let kept = kept.ok_or_else(|| Error::not_found("transcript", &number.to_string()))?;
+        self.fetch(run)?;
         let path = self.home.path().join(&kept.file.path);
         let input = BufReader::new(File::open(&path).map_err(Error::io("read", &path))?);
         let mut all = troth_audit::transcript::dialogue::read(input).skip(from);
@@ -53,6 +54,7 @@ impl Engine {
     /// Oldest first.
     pub fn lane_exhibits(&self, run: &str) -> Result<Vec<LaneExhibit>> {
         self.entry(run)?;
+        self.fetch(run)?;
         let mut exhibits = Vec::new();
         for entry in self.home.run_files(run).read_dir().into_iter().flatten().flatten() {
             let folder = entry.path();

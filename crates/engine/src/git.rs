@@ -8,11 +8,8 @@ use troth_plan::Project;
 pub(crate) fn git(folder: &str, arguments: &[&str], project: &Project) -> Result<String, String> {
     let mut command = Command::new("git");
     // Hooks run under git, and a `GIT_DIR` from a hook above us would point it elsewhere.
-    let withheld = project.secrets.values().map(String::as_str).chain([
-        "GIT_DIR",
-        "GIT_WORK_TREE",
-        "GIT_INDEX_FILE",
-    ]);
+    let secrets = crate::secrets_of(project);
+    let withheld = secrets.variables().chain(["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"]);
     withheld.for_each(|variable| _ = command.env_remove(variable));
     let output = command
         .arg("-C")

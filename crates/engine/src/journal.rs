@@ -1,7 +1,9 @@
 //! A run in memory, kept in step with its events in the ledger.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
-use troth_ledger::{Append, Blob, Head, Row, RunEntry, chain::Fault};
+use troth_ledger::{Append, Blob, Head, Lease, Row, RunEntry, chain::Fault};
 use troth_load::Pinned;
 use troth_machine::{
     Caller, Command, Event, Principal, Record, Run, Source, Start, decide, evolve,
@@ -22,6 +24,8 @@ pub(crate) struct Journal<'e> {
     /// The run holds events that the ledger refused.
     is_stale: bool,
     is_own: bool,
+    /// A driver's, under which every commit is made.
+    pub lease: Option<Arc<Lease>>,
 }
 
 impl<'e> Journal<'e> {
@@ -74,14 +78,13 @@ impl<'e> Journal<'e> {
             stored_questions,
             is_stale: false,
             is_own: false,
+            lease: None,
         }
     }
 
     /// Takes in what other processes have appended.
     pub(crate) fn refresh(&mut self, attendant: &dyn Attendant) -> Result<()> {
-        if self.is_stale {
-            *self = Self::load(self.engine, &self.run.id)?;
-        }
+        self.reload_if_stale()?;
         for record in self.engine.read_records(&self.run.id, &mut self.head)? {
             evolve(&mut self.run, &record);
             self.stored_questions = question_ids(&self.run);
@@ -97,9 +100,7 @@ impl<'e> Journal<'e> {
         mut work: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
         loop {
-            if self.is_stale {
-                *self = Self::load(self.engine, &self.run.id)?;
-            }
+            self.reload_if_stale()?;
             let is_new = self.rows.first().is_some_and(|row| row.seq == 0);
             let result = work(self).and_then(|value| self.commit(attendant).map(|()| value));
             self.is_stale = !self.pending.is_empty();
@@ -146,6 +147,23 @@ impl<'e> Journal<'e> {
         &self.pending
     }
 
+    /// Refuses once the lease is lost.
+    pub(crate) fn check_lease(&self) -> Result<()> {
+        match &self.lease {
+            Some(lease) if lease.is_lost() => {
+                Err(troth_ledger::Error::LeaseLost(self.run.id.clone()).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn reload_if_stale(&mut self) -> Result<()> {
+        if self.is_stale {
+            *self = Self { lease: self.lease.clone(), ..Self::load(self.engine, &self.run.id)? };
+        }
+        Ok(())
+    }
+
     fn fold(&mut self, record: Record) {
         evolve(&mut self.run, &record);
         self.queue(record);
@@ -185,6 +203,7 @@ impl<'e> Journal<'e> {
             rows: std::mem::take(&mut self.rows),
             blobs: std::mem::take(&mut self.blobs),
             questions,
+            lease: self.lease.clone(),
         })?;
         self.stored_questions = open;
         self.pending.drain(..).for_each(|record| attendant.recorded(run, &record));

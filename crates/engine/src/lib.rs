@@ -6,7 +6,9 @@ pub mod audit;
 pub mod decisions;
 pub mod delegated;
 pub mod direct;
+pub mod dispatch;
 mod drive;
+pub mod environment;
 mod error;
 pub mod exhibits;
 mod files;
@@ -14,6 +16,7 @@ pub mod findings;
 pub mod fix;
 mod git;
 mod home;
+pub mod housekeeping;
 mod journal;
 mod keys;
 pub mod lanes;
@@ -22,6 +25,7 @@ mod permissions;
 pub mod rehearsal;
 pub mod report;
 pub mod service;
+mod shelf;
 mod start;
 mod stored;
 pub mod survey;
@@ -40,6 +44,7 @@ pub use troth_drivers::Stop;
 pub use troth_drivers::harness::link;
 use troth_drivers::mcp::Servers;
 use troth_gate::Secrets;
+pub use troth_ledger::Error as LedgerError;
 use troth_ledger::{Sqlite, Store};
 use troth_machine::{Outcome, Record, Run, Site};
 use troth_plan::{Definition, Project};
@@ -62,6 +67,9 @@ pub struct Engine {
     pub user: String,
     /// Stops every effect, and leaves every run resumable.
     pub interrupt: Stop,
+    /// Lets effects finish, starts no more, and leaves every run resumable.
+    pub drain: Stop,
+    pub dispatcher: Option<Arc<dyn dispatch::Dispatcher>>,
     store: Arc<dyn Store>,
     /// Pinned definitions, by digest.
     definitions: Arc<Mutex<HashMap<String, Definition>>>,
@@ -97,9 +105,21 @@ pub trait Attendant: Sync {
 impl Attendant for () {}
 
 impl Engine {
+    /// On the folder's own ledger, whatever the environment says.
     pub fn open(home: Home) -> Result<Self> {
-        Ok(Self {
-            store: Arc::new(Sqlite::open(home.path())?),
+        Ok(Self::on(Arc::new(Sqlite::open(home.path())?), home))
+    }
+
+    pub fn from_environment() -> Result<Self> {
+        let home = Home::from_environment()?;
+        Ok(Self::on(environment::store(&home)?, home))
+    }
+
+    fn on(store: Arc<dyn Store>, home: Home) -> Self {
+        Self {
+            store,
+            drain: Stop::default(),
+            dispatcher: None,
             home,
             user: home::user(),
             interrupt: Stop::default(),
@@ -107,16 +127,16 @@ impl Engine {
             policies: Arc::default(),
             servers: Arc::default(),
             rehearsal_clock: None,
-        })
+        }
     }
 
     pub fn as_user(&self, user: &str) -> Self {
         Self { user: user.to_owned(), ..self.clone() }
     }
 
-    /// Whether the ledger answers.
-    pub fn check_ledger(&self) -> Result<()> {
-        Ok(self.store.run("").map(drop)?)
+    /// Says where the ledger is, if it answers.
+    pub fn check_ledger(&self) -> Result<String> {
+        Ok(self.store.ping().map(|()| self.store.place())?)
     }
 
     /// Refuses a process that an agent step of this state folder has started. This stops a slip;

@@ -228,6 +228,7 @@ impl Engine {
     }
 
     fn is_interrupted(&self, run: &str, status: Status) -> Result<bool> {
-        Ok(status == Status::Running && !self.store.is_locked(run)?)
+        // Where there are workers, a run that nobody drives is on its way to one.
+        Ok(status == Status::Running && self.dispatcher.is_none() && !self.store.is_locked(run)?)
     }
 }

@@ -17,7 +17,11 @@ pub struct Started<'e> {
     pub(crate) lock: Lock,
 }
 
-impl Started<'_> {
+impl<'e> Started<'e> {
+    pub(crate) fn new(mut journal: Journal<'e>, lock: Lock) -> Self {
+        journal.lease.clone_from(&lock.lease);
+        Self { journal, lock }
+    }
     pub fn id(&self) -> &str {
         &self.journal.run.id
     }
@@ -79,7 +83,7 @@ impl Engine {
         };
         home::create_folder(Path::new(&places.dir))?;
         if definition.plan.uses_worktree && !self.is_rehearsal() {
-            worktree::create(&id, &folder.join("worktree"), &mut places, &definition.project)?;
+            worktree::choose(&folder.join("worktree"), &mut places, &definition.project)?;
         }
 
         let pinned = Blob::new(workflow.pinned.to_bytes());
@@ -93,6 +97,6 @@ impl Engine {
             allowance: origin.allowance,
             decisions: origin.decisions,
         };
-        Ok(Started { journal: Journal::begin(self, id, definition.clone(), start, pinned), lock })
+        Ok(Started::new(Journal::begin(self, id, definition.clone(), start, pinned), lock))
     }
 }

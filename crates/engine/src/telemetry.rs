@@ -1,7 +1,7 @@
 //! OpenTelemetry traces, sent as OTLP/HTTP JSON when a run ends. They are made from the ledger, so a
 //! run that waited a week, or crossed machines, is still one trace.
 
-use std::{env, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
@@ -12,6 +12,7 @@ use troth_plan::{Value, digest::sha256, value};
 
 use crate::{
     Attendant, Engine, Result,
+    environment::setting,
     timeline::{StepSpan, StepState},
 };
 
@@ -176,10 +177,6 @@ fn attributes(fields: &Value) -> Vec<Value> {
         Some(json!({ "key": key, "value": value }))
     };
     fields.as_object().into_iter().flatten().filter_map(encode).collect()
-}
-
-fn setting(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|text| !text.is_empty())
 }
 
 fn endpoint() -> Option<String> {

@@ -11,8 +11,8 @@ fn branch(run: &str) -> String {
     format!("troth/{run}")
 }
 
-/// Moves the run's working directory to the same place in a new worktree.
-pub(crate) fn create(run: &str, path: &Path, places: &mut Places, project: &Project) -> Result<()> {
+/// Moves the run's working directory to the same place in a worktree that does not exist yet.
+pub(crate) fn choose(path: &Path, places: &mut Places, project: &Project) -> Result<()> {
     let source = places.workdir.clone();
     let git = |arguments: &[&str]| {
         git(&source, arguments, project).map_err(|cause| {
@@ -25,14 +25,29 @@ pub(crate) fn create(run: &str, path: &Path, places: &mut Places, project: &Proj
     let commit = git(&["rev-parse", "--verify", "HEAD^{commit}"])?;
     let workdir: std::path::PathBuf =
         path.join(git(&["rev-parse", "--show-prefix"])?).components().collect();
-    // A child run's id is the same after a crash, and so is its worktree.
-    if !path.exists() {
-        git(&["worktree", "add", "--quiet", "-B", &branch(run), &home::text(path), &commit])?;
-    }
-    home::create_folder(&workdir)?;
+
     places.workdir = home::text(&workdir);
     places.worktree = Some(Worktree { repository, path: home::text(path), commit });
     Ok(())
+}
+
+/// Made by whoever takes the first step, so that it is on that machine.
+pub(crate) fn create(run: &Run) -> Result<()> {
+    let Some(Worktree { repository, path, commit }) = &run.start.places.worktree else {
+        return Ok(());
+    };
+    // A child run's id is the same after a crash, and so is its worktree.
+    if !Path::new(path).exists() {
+        git(
+            repository,
+            &["worktree", "add", "--quiet", "-B", &branch(&run.id), path, commit],
+            &run.definition.project,
+        )
+        .map_err(|cause| {
+            Error::Setup(format!("cannot make a worktree of `{repository}`: {cause}"))
+        })?;
+    }
+    home::create_folder(Path::new(&run.start.places.workdir))
 }
 
 /// Removes a finished run's worktree and branch, unless they hold changes.

@@ -8,6 +8,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use troth_machine::Outcome;
 use troth_plan::{Map, Project, Value, value};
 
+/// Whoever has these can write the ledger, or dispatch its runs.
+const OWN_VARIABLES: [&str; 3] =
+    ["TROTH_DATABASE_URL", "TROTH_TEMPORAL_ADDRESS", "TEMPORAL_API_KEY"];
 const MASK: &str = "***";
 /// A shorter piece of a secret would mask ordinary text.
 const SHORTEST_PIECE: usize = 8;
@@ -49,7 +52,7 @@ impl Secrets {
 
     /// The environment variables that no process may inherit.
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.by_name.values().map(|(variable, _)| variable.as_str())
+        self.by_name.values().map(|(variable, _)| variable.as_str()).chain(OWN_VARIABLES)
     }
 
     pub fn value(&self, name: &str) -> Result<&str, String> {

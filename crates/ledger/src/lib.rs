@@ -1,15 +1,19 @@
 //! The ledger: each run's events in a hash chain, and the indexes that are written with them.
 
 pub mod chain;
+mod lock;
+mod postgres;
 mod sqlite;
 
-use std::{any::Any, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use troth_machine::{Question, Status};
 
 pub use self::{
     chain::{Blob, Head, Row},
+    lock::{Lease, Lock},
+    postgres::{Postgres, PostgresSettings},
     sqlite::Sqlite,
 };
 
@@ -20,6 +24,8 @@ pub enum Error {
     /// The append named a sequence number that is no longer the next one.
     #[error("another process wrote to the run first")]
     Conflict,
+    #[error("the lease on run {0} ran out, so another process may be driving it")]
+    LeaseLost(String),
     #[error("the ledger at `{place}` failed: {cause}")]
     Storage { place: String, cause: String },
     #[error("the ledger at `{0}` was written by a newer Troth; upgrade to open it")]
@@ -30,6 +36,11 @@ pub enum Error {
 
 /// One database. Every method is one transaction.
 pub trait Store: Send + Sync {
+    /// Where it is, with no password.
+    fn place(&self) -> String;
+    /// Does not wait for a database that is down.
+    fn ping(&self) -> Result<()>;
+
     fn append(&self, append: Append) -> Result<()>;
     /// A run's events from `first` on.
     fn rows(&self, run: &str, first: u64) -> Result<Vec<Row>>;
@@ -40,7 +51,10 @@ pub trait Store: Send + Sync {
     /// Open questions, oldest first.
     fn questions(&self) -> Result<Vec<OpenQuestion>>;
 
-    /// `None` while another holder has it. The lock lasts as long as the value, or its process.
+    /// Drops those of these runs that have finished, and the blobs that no other run holds.
+    fn forget(&self, runs: &[String]) -> Result<()>;
+
+    /// `None` while another holder has it.
     fn try_lock(&self, name: &str) -> Result<Option<Lock>>;
     fn is_locked(&self, name: &str) -> Result<bool>;
 
@@ -52,9 +66,20 @@ pub trait Store: Send + Sync {
     fn document(&self, kind: &str, key: &str) -> Result<Option<Document>>;
     /// Oldest first.
     fn documents(&self, kind: &str, group: Option<&str>) -> Result<Vec<Document>>;
+    fn document_kinds(&self) -> Result<Vec<String>>;
+
+    /// Only a store that several machines share has one.
+    fn shelf(&self) -> Option<&dyn Shelf> {
+        None
+    }
 }
 
-pub type Lock = Box<dyn Any + Send + Sync>;
+/// Runs' files, in numbered parts. A file is listed once it has its part 0, so that is stored last.
+pub trait Shelf {
+    fn put_part(&self, run: &str, path: &str, number: u32, bytes: &[u8]) -> Result<()>;
+    fn part(&self, run: &str, path: &str, number: u32) -> Result<Option<Vec<u8>>>;
+    fn paths(&self, run: &str) -> Result<Vec<String>>;
+}
 
 /// Events for one run, and its indexes as they stand after them.
 #[derive(Debug)]
@@ -64,6 +89,8 @@ pub struct Append {
     pub blobs: Vec<Blob>,
     /// `None` where they have not changed.
     pub questions: Option<Vec<Question>>,
+    /// From a run's driver. The append is refused once the lease is lost.
+    pub lease: Option<Arc<Lease>>,
 }
 
 /// A run's row in the index.

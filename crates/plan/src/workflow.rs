@@ -31,6 +31,8 @@ pub struct Plan {
     pub uses_worktree: bool,
     pub limits: Limits,
     pub schedule: Option<Schedule>,
+    /// Which workers its runs go to, where there are workers.
+    pub queue: Option<String>,
     /// Set when an agent runs the steps and chooses the routes.
     pub delegation: Option<Delegation>,
     /// Something did not load, so rules about what is absent would only echo that fault.

@@ -80,7 +80,9 @@ impl Console {
             Error::Unchecked(_) | Error::Denied(_) => Exit::No,
             Error::Refused(Refusal::Invalid(_)) => Exit::Usage,
             Error::Refused(_) => Exit::No,
-            Error::Interrupted => Exit::Unsettled,
+            Error::Interrupted | Error::Ledger(troth_engine::LedgerError::LeaseLost(_)) => {
+                Exit::Unsettled
+            }
             Error::Ledger(_)
             | Error::Read(_)
             | Error::NotFound { .. }

@@ -124,6 +124,7 @@ fn workflow() -> Value {
         "workflow": text(), "description": text(), "inputs": map(defined("declaration")), "outputs": texts(), "start": text(),
         "activities": map(object(&[], activity)), "finally": text(), "workspace": words(&["worktree"]),
         "limits": object(&[], limits), "schedule": object(&["cron"], schedule),
+        "queue": text(),
     });
     object(&["workflow", "activities"], keys)
 }

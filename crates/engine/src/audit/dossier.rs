@@ -63,6 +63,7 @@ impl Dossier {
                 }
             }
             fetched?;
+            engine.fetch(&chain.id)?;
             dossier.runs.push(chain);
         }
         if dossier.runs.is_empty() { Err(Error::not_found("run", run)) } else { Ok(dossier) }

@@ -3,7 +3,7 @@
 use std::{sync::mpsc, thread};
 
 use jiff::Timestamp;
-use troth_drivers::{Bounds, Halt};
+use troth_drivers::{Bounds, Halt, Stop};
 use troth_gate::{Driver, Permit};
 use troth_load::{Pinned, Snapshot};
 use troth_machine::{Caller, Failure, Outcome, Run, Status, Used};
@@ -25,10 +25,14 @@ impl Driver<Error> for ChildRun<'_, '_> {
     }
 
     fn invoke(&self, permit: &Permit) -> Result<Outcome> {
-        let Drive { engine, attendant, .. } = *self.drive;
+        let Drive { engine: above, attendant, .. } = *self.drive;
+        // An agent cannot hand its call over to another worker, so its child is not drained.
+        let drain =
+            if self.at.call.agent.is_some() { Stop::default() } else { above.drain.clone() };
+        let engine = &Engine { interrupt: Stop::default(), drain, ..above.clone() };
         let started = match engine.store.run(&self.id)? {
             Some(_) => None,
-            None => match self.start(permit) {
+            None => match self.start(engine, permit) {
                 Ok(started) => Some(started),
                 Err(error @ (Error::Ledger(_) | Error::Io { .. })) => return Err(error),
                 Err(error) => {
@@ -42,7 +46,7 @@ impl Driver<Error> for ChildRun<'_, '_> {
         };
         let (done, finished) = mpsc::channel::<()>();
         let (child, halt) = thread::scope(|scope| {
-            let watcher = scope.spawn(move || self.cancel_when_halted(&finished));
+            let watcher = scope.spawn(move || self.watch(engine, &finished));
             let child = match started {
                 Some(started) => engine.drive(started, attendant),
                 None => engine.resume_or_wait(&self.id, attendant),
@@ -73,10 +77,9 @@ impl Driver<Error> for ChildRun<'_, '_> {
     }
 }
 
-impl<'e> ChildRun<'_, 'e> {
+impl ChildRun<'_, '_> {
     /// From the parent's pinned files, with the caller's principal.
-    fn start(&self, permit: &Permit) -> Result<Started<'e>> {
-        let engine = self.drive.engine;
+    fn start<'e>(&self, engine: &'e Engine, permit: &Permit) -> Result<Started<'e>> {
         let (digest, origin) = self.drive.inspect(|parent| {
             let origin = Origin {
                 caller: Caller::Parent { run: parent.id.clone(), call: self.at.seq },
@@ -97,22 +100,21 @@ impl<'e> ChildRun<'_, 'e> {
         )
     }
 
-    /// A timeout, or the parent's cancel, cancels the child. An interrupt leaves it resumable.
-    fn cancel_when_halted(&self, finished: &mpsc::Receiver<()>) -> Option<Halt> {
-        let engine = self.drive.engine;
-        let halt = self
-            .at
-            .setting
-            .bounds
-            .receive(finished)
-            .err()
-            .filter(|_| !engine.interrupt.is_requested())?;
-        let reason = || halt.failure("the call from its parent run").message;
-        // The child's first commit may not have landed yet.
-        while matches!(engine.cancel_because(&self.id, reason()), Err(Error::NotFound { .. }))
-            && finished.recv_timeout(Bounds::TICK) == Err(mpsc::RecvTimeoutError::Timeout)
-        {}
-        Some(halt)
+    /// A timeout, or the parent's cancel, cancels the child. A parent that only lets go leaves it resumable.
+    fn watch(&self, engine: &Engine, finished: &mpsc::Receiver<()>) -> Option<Halt> {
+        let mut cancelled = None;
+        while finished.recv_timeout(Bounds::TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
+            let halt = self.at.setting.bounds.check().err().filter(|_| cancelled.is_none());
+            if self.drive.engine.interrupt.is_requested() || self.drive.let_go.is_requested() {
+                engine.interrupt.request();
+            } else if let Some(halt) = halt {
+                let asked = engine
+                    .cancel_because(&self.id, halt.failure("the call from its parent run").message);
+                // The child's first commit may not have landed yet.
+                cancelled = (!matches!(asked, Err(Error::NotFound { .. }))).then_some(halt);
+            }
+        }
+        cancelled
     }
 }
 
@@ -136,7 +138,7 @@ impl Engine {
     fn resume_or_wait(&self, id: &str, attendant: &dyn Attendant) -> Result<Run> {
         loop {
             let run = self.resume(id, attendant)?;
-            if run.status() != Status::Running || self.interrupt.is_requested() {
+            if run.status() != Status::Running || self.is_stopping() {
                 return Ok(run);
             }
             thread::sleep(super::POLL);

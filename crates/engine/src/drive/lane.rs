@@ -43,6 +43,8 @@ impl Drive<'_> {
                 &bounds.with_stop(overdue.clone()),
             )
         })?;
+        let name = Path::new("files").join(folder.file_name().unwrap_or_default());
+        self.engine.share(&self.inspect(|run| run.id.clone()), &folder, &name)?;
         if let Err(halt) = bounds.check() {
             return Ok(halt.failure("the lane").into());
         }

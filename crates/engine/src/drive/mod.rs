@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use troth_drivers::{Bounds, Stop};
 use troth_gate::Secrets;
-use troth_machine::{Caller, Command, Next, Outcome, Run, Status, next};
+use troth_machine::{Caller, Command, Next, Outcome, Request, Run, Status, next};
 use troth_plan::{builtin, limits};
 
 use self::admit::Launch;
@@ -42,6 +42,8 @@ pub(crate) struct Drive<'e> {
     /// An agent's thread records its calls here too.
     journal: Mutex<Journal<'e>>,
     secrets: Secrets,
+    /// The run is left to another driver, though it has not been cancelled.
+    let_go: Stop,
     /// Held by whichever step is using each agent's context.
     conversations: Mutex<HashMap<String, Arc<Mutex<()>>>>,
 }
@@ -51,8 +53,8 @@ pub(crate) struct Drive<'e> {
 enum Pause {
     CommitIsFull,
     NothingToDo,
-    /// The next step is for the agent that started the run, which is not here.
-    ForAttachedAgent,
+    /// The next effect is for another worker, or for the agent that started the run.
+    ForAnother,
 }
 
 /// The effects that have started and not come back.
@@ -81,14 +83,15 @@ impl Engine {
     pub fn resume(&self, id: &str, attendant: &dyn Attendant) -> Result<Run> {
         loop {
             let Some(lock) = self.store.try_lock(id)? else { return self.run(id) };
-            let mut journal = Journal::load(self, id)?;
+            let mut started = Started::new(Journal::load(self, id)?, lock);
+            let journal = &mut started.journal;
             if journal.run.is_delegated() {
-                return Ok(journal.run);
+                return Ok(started.journal.run);
             }
             if journal.run.status() == Status::Running && !journal.run.path.is_empty() {
                 journal.transact(attendant, |journal| journal.apply(&Command::Resume))?;
             }
-            let run = self.drive_locked(Started { journal, lock }, attendant)?;
+            let run = self.drive_locked(started, attendant)?;
             if !self.has_moved_on(&run)? {
                 return Ok(run);
             }
@@ -97,8 +100,12 @@ impl Engine {
 
     /// An answer that came while the lock was still held has nobody else to act on it.
     fn has_moved_on(&self, run: &Run) -> Result<bool> {
-        let is_waiting = run.status() == Status::Waiting && !self.interrupt.is_requested();
+        let is_waiting = run.status() == Status::Waiting && !self.is_stopping();
         Ok(is_waiting && !self.is_stuck(&self.run(&run.id)?)?)
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.interrupt.is_requested() || self.drain.is_requested()
     }
 
     fn drive_locked(
@@ -109,7 +116,14 @@ impl Engine {
         let is_blocked_now = journal.run.status() == Status::Blocked && journal.is_own();
         let (length, is_news) =
             (journal.run.length, is_blocked_now || journal.run.status() == Status::Running);
+        if journal.run.path.is_empty()
+            && journal.run.status() == Status::Running
+            && !journal.run.is_aborting()
+        {
+            worktree::create(&journal.run)?;
+        }
         let drive = Drive {
+            let_go: lock.lease.as_ref().map(|lease| Stop(lease.lost.clone())).unwrap_or_default(),
             engine: self,
             attendant,
             secrets: secrets_of(&journal.run.definition.project),
@@ -138,6 +152,11 @@ impl<'e> Drive<'e> {
     fn until_rest<'s>(&'s self, scope: &'s Scope<'s, '_>) -> Result<()> {
         let (sender, receiver) = mpsc::channel();
         let mut flight = Flight { count: 0, stop: Stop::default(), sender, receiver };
+        // Before the flight is stopped, so that child runs are left resumable and not cancelled.
+        self.work(&mut flight, scope).inspect_err(|_| self.let_go.request())
+    }
+
+    fn work<'s>(&'s self, flight: &mut Flight, scope: &'s Scope<'s, '_>) -> Result<()> {
         let mut arrived = self.wake_children()?;
         let mut children_seen = Instant::now();
         while !self.engine.interrupt.is_requested() {
@@ -148,15 +167,17 @@ impl<'e> Drive<'e> {
                 flight.stop = Stop::default();
             }
             for launch in launches {
-                arrived.extend(self.launch(launch, &mut flight, scope)?);
+                arrived.extend(self.launch(launch, flight, scope)?);
             }
             if pause == Pause::CommitIsFull || !arrived.is_empty() {
                 continue;
             }
             let (status, is_aborting, wake_at) =
                 self.inspect(|run| (run.status(), run.is_aborting(), run.wake_at()));
-            if flight.count == 0 && (status != Status::Running || pause == Pause::ForAttachedAgent)
-            {
+            let is_over_here = status != Status::Running
+                || pause == Pause::ForAnother
+                || self.engine.drain.is_requested();
+            if flight.count == 0 && is_over_here {
                 return Ok(());
             }
             if flight.count == 0 && wake_at.is_some_and(|due| self.engine.skip_to(due)) {
@@ -166,6 +187,7 @@ impl<'e> Drive<'e> {
                 flight.stop.request();
             }
             arrived = flight.collect(wake_at)?;
+            self.journal.lock().check_lease()?;
             self.journal.lock().refresh(self.attendant)?;
             if children_seen.elapsed() > CHILD_POLL {
                 arrived.extend(self.wake_children()?);
@@ -193,18 +215,20 @@ impl<'e> Drive<'e> {
             let now = self.engine.now();
             match next(&journal.run, now) {
                 Next::Record(event) => journal.record(event, now),
-                Next::Call(request)
-                    if request.capability == builtin::AGENT_RUN
-                        && journal.run.start.caller == Caller::Attached
-                        && !self.attendant.takes_tasks() =>
-                {
-                    return Ok((launches, Pause::ForAttachedAgent));
+                Next::Call(request) if self.is_for_another(&journal.run, &request) => {
+                    return Ok((launches, Pause::ForAnother));
                 }
                 Next::Call(request) => launches.extend(self.admit_step(journal, request)?),
                 Next::Wait => return Ok((launches, Pause::NothingToDo)),
             }
         }
         Ok((launches, Pause::CommitIsFull))
+    }
+
+    fn is_for_another(&self, run: &Run, request: &Request) -> bool {
+        let is_for_editor =
+            request.capability == builtin::AGENT_RUN && run.start.caller == Caller::Attached;
+        self.engine.drain.is_requested() || (is_for_editor && !self.attendant.takes_tasks())
     }
 
     /// Starts an effect, and gives its result if it has one at once.
@@ -215,8 +239,10 @@ impl<'e> Drive<'e> {
         scope: &'s Scope<'s, '_>,
     ) -> Result<Option<Command>> {
         let is_instant = launch.is_instant() || self.engine.is_rehearsal();
-        let (site, stops) =
-            (launch.site.clone(), vec![flight.stop.clone(), self.engine.interrupt.clone()]);
+        let (site, stops) = (
+            launch.site.clone(),
+            vec![flight.stop.clone(), self.engine.interrupt.clone(), self.let_go.clone()],
+        );
         let settle = move || {
             self.perform(launch, Bounds::new(limits::LONGEST_DURATION, stops))
                 .map(|(outcome, trace)| Command::Settle { site, outcome, trace })
@@ -233,7 +259,7 @@ impl<'e> Drive<'e> {
     }
 
     /// After an interrupt: an effect that finished in time need not be left in doubt.
-    fn keep_results(&self, mut arrived: Vec<Command>, flight: Flight) -> Result<()> {
+    fn keep_results(&self, mut arrived: Vec<Command>, flight: &Flight) -> Result<()> {
         arrived.extend(flight.receiver.iter().take(flight.count).flatten());
         arrived
             .retain(|command| matches!(command, Command::Settle { outcome: Outcome::Done(_), .. }));

@@ -40,6 +40,8 @@ impl Drive<'_> {
         Launch { site, seq, call, permit, kind, timeout }: Launch,
         outer: Bounds,
     ) -> Result<(Outcome, Trace)> {
+        // The process may have been frozen since it recorded the intent.
+        self.journal.lock().check_lease()?;
         let began = Instant::now();
         let (workdir, key, is_direct, project) = self.inspect(|run| {
             let is_direct = matches!(run.start.caller, Caller::Direct { .. });

@@ -15,7 +15,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use troth_drivers::Bounds;
-use troth_ledger::RunFilter;
+
 use troth_load::{ReadError, discover};
 use troth_machine::{Caller, Status};
 
@@ -104,7 +104,13 @@ impl Service {
         // With the length in its name, a job that is just ending does not stand for this one.
         let (id, length) = (run.to_owned(), self.engine.entry(run)?.head.length);
         self.spawn(format!("run {run}, at event {length},"), move |service| {
-            service.engine.resume(&id, &*service.attendant).map(drop)
+            let Self { engine, attendant, .. } = service;
+            match engine.run(&id)? {
+                run if engine.is_for_workers(&run) => {
+                    engine.hand_over(&run, &**attendant).map(drop)
+                }
+                _ => engine.resume(&id, &**attendant).map(drop),
+            }
         });
         Ok(())
     }
@@ -122,19 +128,9 @@ impl Service {
     }
 
     fn wake_runs(&self, not_ours: &mut BTreeSet<String>) -> Result<()> {
-        let Engine { store, .. } = &self.engine;
-        let any = RunFilter { includes_unlisted: true, ..RunFilter::default() };
-        let running = store.runs(&RunFilter { status: Some(Status::Running), ..any.clone() })?;
-        let due = store.runs(&RunFilter {
-            status: Some(Status::Waiting),
-            due_by: Some(Timestamp::now()),
-            ..any
-        })?;
-        for entry in running.into_iter().chain(due) {
-            if not_ours.contains(&entry.id) || store.is_locked(&entry.id)? {
-                continue;
-            }
+        for entry in self.engine.unattended(|entry| not_ours.contains(&entry.id))? {
             match self.engine.topmost(&entry.id).and_then(|top| self.engine.run(&top)) {
+                Ok(top) if self.engine.is_for_workers(&top) => _ = not_ours.insert(entry.id),
                 // An agent in an editor takes its own run up, as an application does its fixer.
                 Ok(top)
                     if self.serves(&top.start.places.file)

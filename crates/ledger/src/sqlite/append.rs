@@ -47,7 +47,7 @@ fn commit(connection: &mut Connection, batch: &[Queued]) -> rusqlite::Result<Vec
 /// Writes nothing, and says so, when the run has moved on.
 fn write(
     transaction: &Transaction<'_>,
-    Append { entry, rows, blobs, questions }: &Append,
+    Append { entry, rows, blobs, questions, .. }: &Append,
 ) -> rusqlite::Result<bool> {
     if !index(transaction, entry, entry.head.length - rows.len() as u64)? {
         return Ok(false);
@@ -61,6 +61,11 @@ fn write(
         transaction
             .prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?1, ?2)")?
             .execute(params![blob.digest, blob.bytes])?;
+        if blob.digest != entry.digest {
+            transaction
+                .prepare_cached("INSERT OR IGNORE INTO holdings VALUES (?1, ?2)")?
+                .execute([&entry.id, &blob.digest])?;
+        }
     }
     if let Some(questions) = questions {
         let open =

@@ -3,8 +3,6 @@
 mod append;
 mod locks;
 mod schema;
-#[cfg(test)]
-mod tests;
 
 use std::{
     path::{Path, PathBuf},
@@ -62,6 +60,13 @@ fn failure(path: &Path, cause: impl ToString) -> Error {
 }
 
 impl Store for Sqlite {
+    fn place(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    fn ping(&self) -> Result<()> {
+        self.run("").map(drop)
+    }
     fn append(&self, append: Append) -> Result<()> {
         self.commit_together(append)
     }
@@ -125,9 +130,23 @@ impl Store for Sqlite {
         })
     }
 
+    fn forget(&self, runs: &[String]) -> Result<()> {
+        self.with(|connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for run in runs {
+                if transaction.execute("DELETE FROM runs WHERE id = ?1 AND status NOT IN ('running', 'waiting')", [run])? == 1 {
+                    transaction.execute("DELETE FROM events WHERE run = ?1", [run])?;
+                    transaction.execute("DELETE FROM holdings WHERE run = ?1", [run])?;
+                }
+            }
+            transaction.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM holdings UNION SELECT digest FROM runs)", [])?;
+            transaction.commit()
+        })
+    }
+
     fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
         let lock = self.locks.try_take(name).map_err(|cause| failure(&self.path, cause))?;
-        Ok(lock.map(|lock| Box::new(lock) as Lock))
+        Ok(lock.map(|lock| Lock { lease: None, _held: Box::new(lock) }))
     }
 
     fn is_locked(&self, name: &str) -> Result<bool> {
@@ -181,6 +200,10 @@ impl Store for Sqlite {
             ),
             None => self.select(&format!("{select} ORDER BY rowid"), [kind], document),
         }
+    }
+
+    fn document_kinds(&self) -> Result<Vec<String>> {
+        self.select("SELECT DISTINCT kind FROM documents ORDER BY kind", [], |row| row.get(0))
     }
 }
 

@@ -17,6 +17,8 @@ const MIGRATIONS: [&str; 1] = ["
         UNIQUE (run, seq)
     );
     CREATE TABLE blobs (digest TEXT PRIMARY KEY, bytes BLOB NOT NULL);
+    -- A run also holds its definition, which `runs.digest` names.
+    CREATE TABLE holdings (run TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (run, digest));
 
     CREATE TABLE runs (
         key INTEGER PRIMARY KEY,

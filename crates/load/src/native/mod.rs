@@ -14,7 +14,7 @@ use troth_plan::{
 
 use crate::{Reader, Snapshot, cron::Timetable, reader::Fields, snapshot, yaml::Node};
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 11] = [
     "workflow",
     "description",
     "inputs",
@@ -25,6 +25,7 @@ const KEYS: [&str; 10] = [
     "workspace",
     "limits",
     "schedule",
+    "queue",
 ];
 
 pub(crate) fn load(snapshot: &mut Snapshot, file: &Arc<SourceFile>) -> (Plan, Vec<Finding>) {
@@ -63,6 +64,10 @@ impl Loader<'_> {
             finally: reader.named(fields.get("finally")),
             uses_worktree: reader.word(fields.get("workspace"), &["worktree"]).is_some(),
             limits: fields.get("limits").map(|node| limits(reader, node)).unwrap_or_default(),
+            queue: reader
+                .named(fields.get("queue"))
+                .inspect(|queue| check_id(reader, queue))
+                .map(|queue| queue.name),
             ..Plan::default()
         };
         plan.schedule = fields.get("schedule").and_then(|node| schedule(reader, node, &plan));

@@ -122,7 +122,7 @@ fn post(request: &Request) -> Outcome {
         });
         let frame =
             |event: Value| Ok::<_, Infallible>(format!("event: message\ndata: {event}\n\n"));
-        let frames = futures_util::stream::poll_fn(move |context| {
+        let frames = futures::stream::poll_fn(move |context| {
             sent.poll_recv(context).map(|event| event.map(frame))
         });
         return Ok(([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(frames))

@@ -6,12 +6,14 @@ mod check;
 mod decision;
 mod init;
 mod lane;
+mod ledger;
 mod look;
 mod mcp;
 mod run;
 mod serve;
 mod test;
 mod token;
+mod worker;
 
 use std::str::FromStr;
 
@@ -21,7 +23,7 @@ use clap::{
 };
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use strum::VariantNames;
-use troth_engine::{Engine, Error, Home, Result, Stop};
+use troth_engine::{Engine, Error, Result, Stop};
 
 use crate::console::{Console, Exit};
 
@@ -62,6 +64,11 @@ pub(crate) enum Command {
     Serve(serve::Serve),
     /// Show each schedule's next slot, and what became of its last ones
     Schedules(serve::Schedules),
+    /// Drive the runs that Temporal hands out
+    Worker(worker::Worker),
+    /// Copy the ledger to PostgreSQL, drop old runs, or fetch a run's files
+    #[command(subcommand)]
+    Ledger(ledger::Ledger),
     /// Call a capability through the gate
     Call(call::Call),
     /// See more of a call's result
@@ -108,6 +115,8 @@ impl Command {
             Self::Diff(command) => command.run(console),
             Self::Serve(command) => command.run(console),
             Self::Schedules(command) => command.run(console),
+            Self::Worker(command) => command.run(console),
+            Self::Ledger(command) => command.run(console),
             Self::Call(command) => command.run(console),
             Self::Expand(command) => command.run(console),
             Self::Explain(command) => command.run(console),
@@ -121,7 +130,7 @@ impl Command {
 }
 
 fn engine() -> Result<Engine> {
-    Engine::open(Home::from_environment()?)
+    worker::with_dispatcher(Engine::from_environment()?)
 }
 
 /// An engine for a command that acts in a person's name.

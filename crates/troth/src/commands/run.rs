@@ -76,6 +76,9 @@ struct Watch {
     /// Audit the run once it has ended
     #[arg(long)]
     audit: bool,
+    /// Only record it, for a worker or `troth serve` to drive
+    #[arg(long, conflicts_with = "audit")]
+    detach: bool,
 }
 
 impl Start {
@@ -91,7 +94,11 @@ impl Start {
         };
         let (engine, progress) =
             (interruptible_engine()?, Progress::new(console, self.watch.quiet));
-        let run = engine.drive(engine.prepare(&self.workflow, typed, &progress)?, &progress)?;
+        let started = engine.prepare(&self.workflow, typed, &progress)?;
+        if self.watch.detach || engine.dispatcher.is_some() {
+            return self.watch.resume(&engine, console, &engine.record(started, &progress)?);
+        }
+        let run = engine.drive(started, &progress)?;
         drop(progress);
         self.watch.see_through(&engine, console, run)
     }
@@ -136,15 +143,22 @@ impl Cancel {
         let id = engine.resolve(&self.run)?;
         engine.cancel(&id)?;
         let (asked, progress) = (Instant::now(), Progress::new(console, false));
-        let mut run = engine.resume(&id, &progress)?;
+        let top = engine.run(&engine.topmost(&id)?)?;
+        let is_remote = engine.is_for_workers(&top);
+        if is_remote {
+            engine.hand_over(&top, &progress)?;
+        }
+        let attend =
+            |id: &str| if is_remote { engine.run(id) } else { engine.resume(id, &progress) };
+        let mut run = attend(&id)?;
         while run.status() == Status::Running
             && asked.elapsed() < PATIENCE
             && !engine.interrupt.is_requested()
         {
             std::thread::sleep(Duration::from_millis(50));
-            run = engine.resume(&id, &progress)?;
+            run = attend(&id)?;
         }
-        engine.resume(&engine.topmost(&id)?, &progress)?;
+        attend(&top.id)?;
         console.answer(&engine.report_on(&run)?, render::run::outcome);
         Ok(if run.status().is_final() { Exit::Success } else { Exit::Unsettled })
     }
@@ -152,7 +166,12 @@ impl Cancel {
 
 impl Watch {
     fn resume(&self, engine: &Engine, console: Console, id: &str) -> Result<Exit> {
-        let run = engine.resume(id, &Progress::new(console, self.quiet))?;
+        let progress = Progress::new(console, self.quiet);
+        let run = if self.detach { engine.run(id) } else { engine.go_on(id, &progress) }?;
+        if self.detach && engine.is_for_workers(&run) {
+            engine.hand_over(&run, &progress)?;
+        }
+        drop(progress);
         self.see_through(engine, console, run)
     }
 
@@ -160,11 +179,12 @@ impl Watch {
     fn see_through(&self, engine: &Engine, console: Console, mut run: Run) -> Result<Exit> {
         let mut report = engine.report_on(&run)?;
         while report.status == Status::Waiting
+            && !self.detach
             && prompt::is_available()
             && let Some(question) = report.questions.first()
             && prompt::ask(engine, console, question)?
         {
-            run = engine.resume(&run.id, &Progress::new(console, self.quiet))?;
+            run = engine.go_on(&run.id, &Progress::new(console, self.quiet))?;
             report = engine.report_on(&run)?;
         }
         let mut document = value::into_map(json!(report));

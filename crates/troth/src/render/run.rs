@@ -41,7 +41,7 @@ pub(crate) fn outcome(report: &RunReport) -> String {
         Status::Running if report.interrupted => {
             _ = writeln!(text, "Continue it with: troth resume {run}")
         }
-        Status::Running => text += "Another process is driving it.\n",
+        Status::Running => text += "Another process drives it.\n",
         _ => {}
     }
     text

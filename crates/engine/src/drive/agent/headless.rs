@@ -239,7 +239,13 @@ impl Launcher<'_, '_> {
     }
 
     fn stored(&self, path: &Path) -> Result<StoredFile> {
-        let below = path.strip_prefix(self.desk.drive.engine.home.path()).unwrap_or(path);
+        let (engine, run) = (self.desk.drive.engine, self.desk.drive.inspect(|run| run.id.clone()));
+        engine.share(
+            &run,
+            path,
+            path.strip_prefix(engine.home.run_folder(&run)).unwrap_or(path),
+        )?;
+        let below = path.strip_prefix(engine.home.path()).unwrap_or(path);
         Ok(StoredFile { path: home::text(below), sha256: files::digest(path)? })
     }
 }

@@ -1,5 +1,6 @@
 //! A project folder with a state folder of its own, and ways to run Troth in it.
 
+mod servers;
 mod site;
 
 use std::{
@@ -11,7 +12,10 @@ use std::{
 
 pub(crate) use serde_json::{Value, json};
 
-pub(crate) use self::site::Site;
+pub(crate) use self::{
+    servers::{Server, isolated},
+    site::Site,
+};
 
 pub(crate) const TROTH: &str = env!("CARGO_BIN_EXE_troth");
 pub(crate) const FLOW: &str = "flow.troth.yaml";
@@ -78,6 +82,8 @@ impl Project {
         command
             .current_dir(&self.root)
             .env("TROTH_HOME", &self.home)
+            .env_remove("TROTH_DATABASE_URL")
+            .env_remove("TROTH_TEMPORAL_ADDRESS")
             .env("USER", "ana")
             .env("PATH", path);
         command.envs([

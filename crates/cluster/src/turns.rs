@@ -1,0 +1,89 @@
+//! What Temporal runs. Its histories outlive an upgrade, so the workflow's commands must not change.
+
+#![allow(unreachable_pub, reason = "the macros make these public")]
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+use temporalio_common::RetryPolicy;
+use temporalio_macros::{activities, workflow, workflow_methods};
+use temporalio_sdk::{
+    ActivityOptions, ApplicationFailure, WorkflowContext, WorkflowResult,
+    activities::{ActivityContext, ActivityError},
+};
+use tokio::{task::spawn_blocking, time::timeout};
+use troth_engine::{Attendant, Engine, dispatch::Turn};
+use troth_plan::limits::LONGEST_DURATION;
+
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(2);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+
+#[workflow]
+#[derive(Default)]
+pub struct DriveRun;
+
+#[workflow_methods]
+impl DriveRun {
+    /// Ends when the run does, or waits for a person with no deadline. An answer starts another.
+    #[run]
+    pub async fn run(context: &mut WorkflowContext<Self>, run: String) -> WorkflowResult<()> {
+        loop {
+            let options = ActivityOptions::with_start_to_close_timeout(LONGEST_DURATION)
+                .heartbeat_timeout(HEARTBEAT_TIMEOUT)
+                .retry_policy(RetryPolicy::builder().maximum_interval(LONGEST_RETRY).build())
+                .do_not_eagerly_execute(true)
+                .build();
+            let Some(pause) = context.execute_activity(Turns::drive, run.clone(), options).await?
+            else {
+                return Ok(());
+            };
+            context.timer(pause.max(Duration::from_millis(1))).await;
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Turns {
+    pub engine: Engine,
+    pub attendant: Arc<dyn Attendant + Send>,
+    /// Each turn holds it shared.
+    pub in_progress: Arc<RwLock<()>>,
+}
+
+#[activities]
+impl Turns {
+    /// Gives the time until the run needs another turn. Temporal's cancel is not heeded: it may only
+    /// mean that Temporal was restarted, and the lease says who drives.
+    #[activity]
+    pub async fn drive(
+        self: Arc<Self>,
+        context: ActivityContext,
+        run: String,
+    ) -> Result<Option<Duration>, ActivityError> {
+        let (this, id) = (self.clone(), run.clone());
+        let mut turn = spawn_blocking(move || {
+            let _in_progress = this.in_progress.read();
+            this.engine.take_turn(&id, &*this.attendant)
+        });
+        let ended = loop {
+            match timeout(HEARTBEAT, &mut turn).await {
+                Ok(ended) => break ended?,
+                Err(_) => context.record_heartbeat(()).await?,
+            }
+        };
+        // A failed activity is tried again, on any worker of its queue.
+        let cause = match ended {
+            Ok(Turn::Over) => return Ok(None),
+            Ok(Turn::AgainIn(pause)) => return Ok(Some(pause)),
+            Ok(Turn::Busy) => "another process holds the run's lease",
+            Err(error) => {
+                if context.info().attempt.is_power_of_two() {
+                    self.attendant.warn(&format!("run {run} cannot go on here: {error}"));
+                }
+                "the worker could not drive the run; see its log"
+            }
+        };
+        Err(ApplicationFailure::new(std::io::Error::other(cause)).into())
+    }
+}

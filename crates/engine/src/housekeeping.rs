@@ -1,0 +1,205 @@
+//! `troth ledger`: moving to PostgreSQL, and dropping old runs.
+
+use std::{fs, path::Path, time::Duration};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use troth_lane::Evidence;
+use troth_ledger::{Append, Blob, Document, Head, RunEntry, RunFilter, Sqlite};
+use troth_machine::{Caller, Event};
+
+use crate::{Engine, Error, Home, Result};
+
+/// Writers wait while a batch is dropped.
+const RUNS_PER_BATCH: usize = 500;
+
+/// The JSON keys here, and in the type below, are a promise.
+#[derive(Debug, Default, Serialize)]
+pub struct Copied {
+    pub to: String,
+    pub runs: usize,
+    pub events: usize,
+    /// Decisions, tokens, and the state of schedules.
+    pub documents: usize,
+    /// Each run that was left out, and why.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Pruned {
+    pub runs: Vec<String>,
+    /// Each run that is old enough and stays, and why.
+    pub kept: Vec<String>,
+}
+
+impl Engine {
+    /// Copies a state folder's SQLite ledger into this one. A second copy adds only what is new.
+    pub fn copy_from(&self, folder: &Path) -> Result<Copied> {
+        if self.store.shelf().is_none() {
+            return Err(Error::Usage(
+                "set `TROTH_DATABASE_URL` to the database to copy into".to_owned(),
+            ));
+        }
+        let file = folder.join(Sqlite::FILE);
+        file.metadata().map_err(Error::io("read", &file))?;
+        let source = Self::open(Home::at(folder)?)?;
+        let mut copied = Copied { to: self.store.place(), ..Copied::default() };
+        for entry in source.store.runs(&every_run())?.into_iter().rev() {
+            match self.copy_run(&source, &entry.id) {
+                Ok(events) => {
+                    (copied.runs, copied.events) =
+                        (copied.runs + usize::from(events > 0), copied.events + events)
+                }
+                Err(error @ Error::Ledger(troth_ledger::Error::Storage { .. })) => {
+                    return Err(error);
+                }
+                Err(error) => copied.problems.push(format!("run {}: {error}", entry.id)),
+            }
+        }
+        for kind in source.store.document_kinds()? {
+            for document in source.store.documents(&kind, None)? {
+                let version = || {
+                    Ok::<_, Error>(
+                        self.store.document(&kind, &document.key)?.map_or(0, |there| there.version),
+                    )
+                };
+                let behind = version()?..document.version;
+                copied.documents += usize::from(!behind.is_empty());
+                // Going through each version leaves the two counts comparable for a later copy.
+                for version in behind {
+                    self.store.put_document(&kind, &Document { version, ..document.clone() })?;
+                }
+            }
+        }
+        Ok(copied)
+    }
+
+    /// Gives the number of events that it added.
+    fn copy_run(&self, source: &Self, id: &str) -> Result<usize> {
+        let _lock = source.store.try_lock(id)?.ok_or_else(|| {
+            Error::Denied("a process is driving it; stop that, and copy again".to_owned())
+        })?;
+        let (entry, run) = (source.entry(id)?, source.run(id)?);
+        let (mut rows, there) = (source.store.rows(id, 0)?, self.store.rows(id, 0)?);
+        rows.truncate(entry.head.length as usize);
+        if rows.iter().zip(&there).any(|(ours, theirs)| ours != theirs) {
+            return Err(Error::Denied("it has gone on differently in the two ledgers".to_owned()));
+        }
+        if there.len() >= rows.len() {
+            return Ok(0);
+        }
+
+        let (mut head, mut blobs) = (Head::start(id), Vec::new());
+        let mut take = |digest: &str| {
+            source
+                .store
+                .blob(digest)
+                .ok()
+                .flatten()
+                .inspect(|bytes| blobs.push(Blob::new(bytes.clone())))
+        };
+        take(&entry.digest);
+        rows.iter()
+            .try_for_each(|row| head.read(row, &mut take).map(drop))
+            .map_err(|fault| troth_ledger::Error::Damaged { run: id.to_owned(), fault })?;
+
+        let folder = source.home.run_folder(id);
+        let evidence = source
+            .home
+            .run_files(id)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| Evidence::read(path).is_some());
+        for path in evidence.chain([folder.join("transcripts")]) {
+            self.share(id, &path, path.strip_prefix(&folder).unwrap_or(&path))?;
+        }
+        let rows = rows.split_off(there.len());
+        let added = rows.len();
+        self.store.append(Append {
+            entry,
+            rows,
+            blobs,
+            questions: Some(run.questions),
+            lease: None,
+        })?;
+        // Reading it back verifies the whole chain, and every blob that it names.
+        self.records(id).map(|_| added)
+    }
+
+    /// Drops the runs that finished longer ago than `age`. A child run goes only with its parent.
+    pub fn prune(&self, age: Duration, is_dry_run: bool) -> Result<Pruned> {
+        let cutoff = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
+        let mut old = self.store.runs(&every_run())?;
+        old.retain(|entry| entry.status.is_final() && entry.updated_at <= cutoff);
+        old.reverse();
+
+        let mut pruned = Pruned::default();
+        for batch in old.chunks(RUNS_PER_BATCH) {
+            let mut doomed = Vec::new();
+            for entry in batch {
+                match self.family(entry, true) {
+                    Ok(family) => doomed.extend(family),
+                    // It went with its parent, in an earlier batch.
+                    Err(Error::NotFound { .. }) => {}
+                    Err(error @ Error::Ledger(troth_ledger::Error::Storage { .. })) => {
+                        return Err(error);
+                    }
+                    Err(error) => pruned.kept.push(format!("run {}: {error}", entry.id)),
+                }
+            }
+            if !is_dry_run {
+                self.store.forget(&doomed)?;
+                for folder in doomed
+                    .iter()
+                    .map(|run| self.home.run_folder(run))
+                    .filter(|folder| folder.exists())
+                {
+                    fs::remove_dir_all(&folder).map_err(Error::io("remove", &folder))?;
+                }
+            }
+            pruned.runs.extend(doomed);
+        }
+        Ok(pruned)
+    }
+
+    /// A run and all below it, or why they must stay.
+    fn family(&self, entry: &RunEntry, must_be_topmost: bool) -> Result<Vec<String>> {
+        let mut family = vec![entry.id.clone()];
+        let mut children = std::collections::BTreeSet::new();
+        for record in self.records(&entry.id)? {
+            match record.event {
+                Event::RunStarted(start)
+                    if must_be_topmost && matches!(start.caller, Caller::Parent { .. }) =>
+                {
+                    return Ok(Vec::new());
+                }
+                Event::CallStarted { call, .. } => children.extend(call.child),
+                Event::StepSuspended { child, .. } => children.extend(child),
+                _ => {}
+            }
+        }
+        if !entry.status.is_final() || self.store.is_locked(&entry.id)? {
+            return Err(Error::Denied(format!("run {} is still in use", entry.id)));
+        }
+        let worktree = self.home.run_folder(&entry.id).join("worktree");
+        if worktree.exists() {
+            return Err(Error::Denied(format!(
+                "`{}` holds changes; remove it with `git worktree remove`",
+                worktree.display()
+            )));
+        }
+        for child in children {
+            if let Some(child) = self.store.run(&child)? {
+                family.extend(self.family(&child, false)?);
+            }
+        }
+        Ok(family)
+    }
+}
+
+fn every_run() -> RunFilter {
+    RunFilter { includes_unlisted: true, ..RunFilter::default() }
+}

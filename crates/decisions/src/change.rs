@@ -3,12 +3,9 @@
 use json_patch::{Patch, PatchOperation};
 use similar::TextDiff;
 use troth_load::{edit, snapshot, yaml};
-use troth_plan::{FileId, Value};
+use troth_plan::{FileId, Value, value::below};
 
-use crate::{
-    Files, Fixer,
-    merge::{below, merge},
-};
+use crate::{Files, Fixer, merge::merge};
 
 /// The workflow's text with a patch that was proposed against the text `base`.
 pub fn patched(base: &str, now: &str, patch: &Patch) -> Result<String, String> {

@@ -1,14 +1,10 @@
 //! Carries a change over to a document that has been edited since the change was drawn up.
 
-use troth_plan::{Map, Value};
+use troth_plan::{Map, Value, value::below};
 
 /// `now` with the change from `base` to `wanted`, or the pointer of a part that both changed.
 pub(crate) fn merge(base: &Value, now: &Value, wanted: &Value) -> Result<Value, String> {
     part(Some(base), Some(now), Some(wanted), "").map(Option::unwrap_or_default)
-}
-
-pub(crate) fn below(pointer: &str, key: &str) -> String {
-    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 fn part(

@@ -98,13 +98,23 @@ pub fn prepare(request: &Map, setting: Setting<'_>) -> Result<Command, Failure> 
     Ok(command)
 }
 
+fn why_not_found(command: &Command) -> &'static str {
+    let program = command.get_program().to_string_lossy();
+    match crate::process::find_program(&program, command.get_current_dir().unwrap_or(".".as_ref()))
+    {
+        Some(_) => "the interpreter on its `#!` line is missing, or that line ends in CRLF",
+        None if program.contains(' ') => {
+            "there is no such program; give each argument as an item of its own"
+        }
+        None => "there is no such program; install it, or mend its name or `PATH`",
+    }
+}
+
 pub fn spawn(command: &mut Command) -> Result<Supervised, Failure> {
     Supervised::spawn(command).map_err(|error| {
         let program = command.get_program().display();
         let (cause, code) = match error.kind() {
-            io::ErrorKind::NotFound => {
-                ("there is no such program; install it, or mend its name or `PATH`".to_owned(), 127)
-            }
+            io::ErrorKind::NotFound => (why_not_found(command).to_owned(), 127),
             io::ErrorKind::ArgumentListTooLong => {
                 ("its arguments are too long; pass large values through `stdin`".to_owned(), 126)
             }
@@ -164,8 +174,14 @@ pub fn output(
     let cut = || format!("the output was cut off at the limit of {} MiB", STREAM_BYTES / MIB);
     let whole = |value: &dyn Fn() -> Value, is_cut| if is_cut { Err(cut()) } else { Ok(value()) };
     let json = whole(&|| Value::Null, is_out_cut).and_then(|_| {
-        serde_json::from_str(stdout.trim_start_matches('\u{feff}'))
-            .map_err(|error| format!("the output is not JSON ({error})"))
+        serde_json::from_str(stdout.trim_start_matches('\u{feff}')).map_err(|error| {
+            let masked = if stdout.contains("***") {
+                ", perhaps because a secret in it was masked"
+            } else {
+                ""
+            };
+            format!("the output is not JSON ({error}){masked}")
+        })
     });
     let parts = [
         ("stdout", whole(&|| stdout.as_str().into(), is_out_cut)),

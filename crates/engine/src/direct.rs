@@ -73,7 +73,6 @@ impl Engine {
             origin,
         )?;
         if request.is_dry_run {
-            _ = std::fs::remove_dir_all(self.home.run_folder(started.id()));
             return self.dry_run(&started.journal.run, Call::new(request.capability, request.args));
         }
         let run = self.drive(started, attendant)?;

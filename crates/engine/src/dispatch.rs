@@ -8,16 +8,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use troth_ledger::{Lock, RunEntry, RunFilter};
-use troth_machine::{Caller, Run, Status};
+use troth_machine::{Caller, Run, Source, Status};
 
-use crate::{Attendant, Engine, Error, Result, home, journal::Journal};
+use crate::{Attendant, Engine, Error, Result, journal::Journal};
 
 pub const DEFAULT_QUEUE: &str = "troth";
 const FOLLOW_EVERY: Duration = Duration::from_millis(100);
 /// In case the dispatcher has lost it.
 const SEND_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+/// How long a cancelled run's `finally` waits for the machine that has its files.
+const WAIT_FOR_OWNER: SignedDuration = SignedDuration::from_mins(5);
 
 pub trait Dispatcher: Send + Sync {
     fn dispatch(&self, ticket: &Ticket) -> Result<(), String>;
@@ -26,7 +29,7 @@ pub trait Dispatcher: Send + Sync {
 pub struct Ticket {
     pub run: String,
     pub queue: String,
-    /// The same for as long as nothing happens in the run.
+    /// The same until a person answers or cancels, which is all that can wake a run early.
     pub key: String,
 }
 
@@ -93,18 +96,12 @@ impl Engine {
             Err(Error::NotFound { what: "run", .. }) => return Ok(Turn::Over),
             run => run?,
         };
-        let places = &run.start.places;
-        let workdir = places
-            .worktree
-            .as_ref()
-            .filter(|_| run.path.is_empty())
-            .map_or(&places.workdir, |worktree| &worktree.repository);
-        let lacking =
-            [&places.root, workdir].into_iter().find(|folder| !Path::new(folder).is_dir());
-        if let Some(folder) = lacking.filter(|_| !run.status().is_final() && !run.is_aborting()) {
-            return Err(Error::Setup(format!("it works in `{folder}`, which this machine lacks")));
+        let has_waited = Timestamp::now().duration_since(run.updated_at) > WAIT_FOR_OWNER;
+        let may_end_anywhere =
+            run.is_aborting() && (has_waited || run.definition.plan.finally.is_none());
+        if !may_end_anywhere {
+            self.check_folders(&run)?;
         }
-        home::create_folder(Path::new(&places.dir))?;
         self.fetch(id)?;
 
         let run = self.resume(id, attendant)?;
@@ -140,12 +137,42 @@ impl Engine {
         Ok(found)
     }
 
+    fn check_folders(&self, run: &Run) -> Result<()> {
+        if run.status().is_final() {
+            return Ok(());
+        }
+        let places = &run.start.places;
+        let workdir = places
+            .worktree
+            .as_ref()
+            .filter(|_| run.path.is_empty())
+            .map_or(&places.workdir, |worktree| &worktree.repository);
+        if let Some(folder) =
+            [&places.root, workdir].into_iter().find(|folder| !Path::new(folder).is_dir())
+        {
+            return Err(Error::Setup(format!("it works in `{folder}`, which this machine lacks")));
+        }
+        for child in &run.children {
+            if self.store.run(child)?.is_some_and(|entry| !entry.status.is_final()) {
+                self.check_folders(&self.run(child)?)?;
+            }
+        }
+        Ok(())
+    }
+
     fn dispatch(&self, run: &Run) -> Result<Result<(), String>> {
-        let events: u64 = self.awaited(run)?.iter().chain([run]).map(|each| each.length).sum();
+        let mut latest = run.started_at;
+        for each in self.awaited(run)?.iter().chain([run]) {
+            let by_people = self
+                .records(&each.id)?
+                .into_iter()
+                .filter(|record| record.source == Source::Person);
+            latest = by_people.map(|record| record.at).fold(latest, Timestamp::max);
+        }
         let ticket = Ticket {
             run: run.id.clone(),
             queue: run.definition.plan.queue.clone().unwrap_or_else(|| DEFAULT_QUEUE.to_owned()),
-            key: format!("{}@{events}", run.id),
+            key: format!("{}@{latest}", run.id),
         };
         Ok(self.dispatcher.as_ref().map_or(Ok(()), |dispatcher| dispatcher.dispatch(&ticket)))
     }

@@ -45,11 +45,8 @@ impl Engine {
         let source = Self::open(Home::at(folder)?)?;
         let mut copied = Copied { to: self.store.place(), ..Copied::default() };
         for entry in source.store.runs(&every_run())?.into_iter().rev() {
-            match self.copy_run(&source, &entry.id) {
-                Ok(events) => {
-                    (copied.runs, copied.events) =
-                        (copied.runs + usize::from(events > 0), copied.events + events)
-                }
+            match self.copy_run(&source, &entry.id, &mut copied) {
+                Ok(()) => {}
                 Err(error @ Error::Ledger(troth_ledger::Error::Storage { .. })) => {
                     return Err(error);
                 }
@@ -74,8 +71,7 @@ impl Engine {
         Ok(copied)
     }
 
-    /// Gives the number of events that it added.
-    fn copy_run(&self, source: &Self, id: &str) -> Result<usize> {
+    fn copy_run(&self, source: &Self, id: &str, copied: &mut Copied) -> Result<()> {
         let _lock = source.store.try_lock(id)?.ok_or_else(|| {
             Error::Denied("a process is driving it; stop that, and copy again".to_owned())
         })?;
@@ -86,7 +82,13 @@ impl Engine {
             return Err(Error::Denied("it has gone on differently in the two ledgers".to_owned()));
         }
         if there.len() >= rows.len() {
-            return Ok(0);
+            return Ok(());
+        }
+        // A parent that found its child missing would start it again.
+        for child in &run.children {
+            if source.store.run(child)?.is_some() {
+                self.copy_run(source, child, copied)?;
+            }
         }
 
         let (mut head, mut blobs) = (Head::start(id), Vec::new());
@@ -126,7 +128,9 @@ impl Engine {
             lease: None,
         })?;
         // Reading it back verifies the whole chain, and every blob that it names.
-        self.records(id).map(|_| added)
+        self.records(id)?;
+        (copied.runs, copied.events) = (copied.runs + 1, copied.events + added);
+        Ok(())
     }
 
     /// Drops the runs that finished longer ago than `age`. A child run goes only with its parent.
@@ -187,7 +191,7 @@ impl Engine {
         let worktree = self.home.run_folder(&entry.id).join("worktree");
         if worktree.exists() {
             return Err(Error::Denied(format!(
-                "`{}` holds changes; remove it with `git worktree remove`",
+                "`{}` holds changes; once they are safe, run `git worktree remove --force` on it",
                 worktree.display()
             )));
         }

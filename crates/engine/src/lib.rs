@@ -7,6 +7,7 @@ pub mod decisions;
 pub mod delegated;
 pub mod direct;
 pub mod dispatch;
+pub mod doctor;
 mod drive;
 pub mod environment;
 mod error;

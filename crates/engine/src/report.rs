@@ -155,7 +155,7 @@ impl Engine {
             workflow: run.start.workflow.clone(),
             digest: run.start.digest.clone(),
             status: run.status(),
-            interrupted: self.is_interrupted(&run.id, run.status())?,
+            interrupted: self.is_interrupted(&run.id, run.status(), run.length)?,
             variables: run.variables.clone(),
             outputs: run.outputs.clone(),
             error: run.error.clone().or(stalled),
@@ -189,7 +189,7 @@ impl Engine {
     pub fn runs(&self, filter: &RunFilter) -> Result<Vec<RunSummary>> {
         let summarise = |entry: troth_ledger::RunEntry| {
             Ok::<_, Error>(RunSummary {
-                interrupted: self.is_interrupted(&entry.id, entry.status)?,
+                interrupted: self.is_interrupted(&entry.id, entry.status, entry.head.length)?,
                 run: entry.id,
                 workflow: entry.workflow,
                 digest: entry.digest,
@@ -215,7 +215,11 @@ impl Engine {
     /// Changes whenever the run's report would, and costs no reading of its events.
     pub fn revision(&self, run: &str) -> Result<String> {
         let entry = self.entry(run)?;
-        Ok(format!("{}-{}", entry.head.length, self.is_interrupted(run, entry.status)?))
+        Ok(format!(
+            "{}-{}",
+            entry.head.length,
+            self.is_interrupted(run, entry.status, entry.head.length)?
+        ))
     }
 
     /// Takes `last` for the newest run.
@@ -227,8 +231,11 @@ impl Engine {
         newest.map(|entry| entry.id).ok_or_else(|| Error::Usage("there are no runs yet".to_owned()))
     }
 
-    fn is_interrupted(&self, run: &str, status: Status) -> Result<bool> {
-        // Where there are workers, a run that nobody drives is on its way to one.
-        Ok(status == Status::Running && self.dispatcher.is_none() && !self.store.is_locked(run)?)
+    /// A run that has only been recorded waits for a driver, and so does any where there are workers.
+    fn is_interrupted(&self, run: &str, status: Status, length: u64) -> Result<bool> {
+        Ok(status == Status::Running
+            && length > 1
+            && self.dispatcher.is_none()
+            && !self.store.is_locked(run)?)
     }
 }

@@ -1,6 +1,6 @@
 //! Starting a run: pinning its definition and giving it a place to work.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use troth_ledger::{Blob, Lock};
 use troth_machine::{Allowance, Caller, DecisionNote, Places, Principal, Start};
@@ -81,7 +81,7 @@ impl Engine {
             dir: home::text(&self.home.run_files(&id)),
             worktree: None,
         };
-        home::create_folder(Path::new(&places.dir))?;
+
         if definition.plan.uses_worktree && !self.is_rehearsal() {
             worktree::choose(&folder.join("worktree"), &mut places, &definition.project)?;
         }

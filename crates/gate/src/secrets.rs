@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use troth_machine::Outcome;
 use troth_plan::{Map, Project, Value, value};
 
@@ -60,7 +60,7 @@ impl Secrets {
             self.by_name.get(name).ok_or_else(|| format!("the project has no secret `{name}`"))?;
         value.as_deref().ok_or_else(|| {
             format!(
-                "the secret `{name}` needs the environment variable `{variable}`, which is not set"
+                "the secret `{name}` needs the environment variable `{variable}`, which is not set or is empty"
             )
         })
     }
@@ -126,20 +126,13 @@ impl Secrets {
 
 /// The ways that programs commonly print a value.
 fn spellings(secret: &str) -> Vec<String> {
-    const IN_URLS: &AsciiSet =
-        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     let escape = |text: &str| {
         let quoted = Value::from(text).to_string();
         quoted[1..quoted.len() - 1].to_owned()
     };
     let pieces =
         secret.lines().map(|line| line.trim().to_owned()).chain([STANDARD_NO_PAD.encode(secret)]);
-    let whole = [
-        secret.to_owned(),
-        escape(secret),
-        escape(&escape(secret)),
-        utf8_percent_encode(secret, IN_URLS).to_string(),
-    ];
+    let whole = [secret.to_owned(), escape(secret), escape(&escape(secret)), value::in_url(secret)];
     whole.into_iter().chain(pieces.filter(|piece| piece.len() >= SHORTEST_PIECE)).collect()
 }
 

@@ -4,6 +4,7 @@
 
 mod checkout;
 mod collect;
+pub mod confine;
 mod declaration;
 mod evidence;
 pub mod guest;

@@ -199,7 +199,13 @@ impl<'a> Session<'a> {
             Ending::Exited(code) => (
                 format!("exited {code}"),
                 Some(code),
-                Some((Status::Failed, format!("the {name} phase exited with code {code}"))),
+                Some((
+                    Status::Failed,
+                    format!(
+                        "the {name} phase exited with code {code}{}",
+                        troth_drivers::command::last_words(&output)
+                    ),
+                )),
             ),
             Ending::Timeout => (
                 "timeout".to_owned(),

@@ -152,11 +152,7 @@ fn set_apart(part: &mut Value, pointer: String, store: &mut impl FnMut(String, V
             if pointer.matches('/').count() < 2 || fields.values().any(is_large) =>
         {
             for (key, field) in fields.iter_mut().filter(|(_, field)| is_large(field)) {
-                set_apart(
-                    field,
-                    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")),
-                    store,
-                );
+                set_apart(field, value::below(&pointer, key), store);
             }
         }
         _ => store(pointer, part.take()),

@@ -166,16 +166,32 @@ impl<'a> Builder<'a> {
             Err(error) => {
                 let at =
                     self.text.floor_char_boundary(error.marker().byte_offset().unwrap_or_default());
-                let line = self.text[self.line_start(at)..].lines().next().unwrap_or_default();
-                let help = ["${{", "!", " ? "].iter().any(|mark| line.contains(mark)).then(|| {
-                    "YAML gives `{`, `!` and `: ` meanings of its own; put the whole value in quotes".to_owned()
-                });
+
                 let span = Span::new(self.file, at..self.text.ceil_char_boundary(at + 1));
                 Err(Finding::invalid(span, format!("this is not valid YAML: {}", error.info()))
-                    .help(help)
+                    .help(self.likely_cause(at))
                     .into())
             }
         }
+    }
+
+    fn likely_cause(&self, at: usize) -> Option<String> {
+        let start = self.line_start(at);
+        let line = self.text[start..].lines().next().unwrap_or_default();
+        // The parser often notices such a space only on the line after it.
+        let near = &self.text[self
+            .line_start(self.text.floor_char_boundary(start.saturating_sub(1)))
+            ..start + line.len()];
+        if let Some(space) = near.chars().find(|c| c.is_whitespace() && !c.is_ascii()) {
+            return Some(format!(
+                "this line or the one before has U+{:04X}, which looks like a space and is not one",
+                u32::from(space)
+            ));
+        }
+        ["${{", "!", " ? "].iter().any(|mark| line.contains(mark)).then(|| {
+            "YAML gives `{`, `!` and `: ` meanings of its own; put the whole value in quotes"
+                .to_owned()
+        })
     }
 
     fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Built<Node> {
@@ -250,6 +266,14 @@ impl<'a> Builder<'a> {
             span = span.to(key.span).to(value.span);
             match key.kind {
                 Kind::Scalar(Value::String(name)) if name == "<<" && key.style == Style::Plain => {
+                    if !(value.is_map()
+                        || value.is_list() && value.items().iter().all(Node::is_map))
+                    {
+                        self.findings.push(
+                            Finding::invalid(value.span, "`<<` merges only maps")
+                                .help("an alias starts with `*`".to_owned()),
+                        );
+                    }
                     merged.extend(
                         value.items().iter().chain([&value]).flat_map(Node::entries).cloned(),
                     );

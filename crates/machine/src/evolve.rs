@@ -149,6 +149,7 @@ fn at_step(run: &mut Run, event: &Event) -> Option<()> {
         Event::StepFailed { failure, then, .. } => {
             run.questions.retain(|question| question.site != *site);
             strand.history.last_error.clone_from(&failure.message);
+            run.is_in_doubt |= failure.in_doubt && !matches!(then, Recovery::Retry { .. });
             match then {
                 Recovery::Retry { at } => {
                     strand.state = State::Backoff(*at);
@@ -159,7 +160,6 @@ fn at_step(run: &mut Run, event: &Event) -> Option<()> {
                 Recovery::Handled { to: None, .. } => strand.advance(),
                 Recovery::Fatal => {
                     strand.state = State::Failed;
-                    run.is_in_doubt |= failure.in_doubt;
                     end(
                         run,
                         Status::Failed,
@@ -221,6 +221,9 @@ fn answered(run: &mut Run, answer: &Answer) -> Option<()> {
     let question =
         run.questions.remove(run.questions.iter().position(|each| each.id == answer.question)?);
     let site = question.site.clone();
+    run.is_in_doubt |= question.kind == QuestionKind::InDoubt
+        && !question.stalled
+        && answer.option == option::FAIL;
     let id = run.strand_at(&site)?.0;
     let strand = run.strands.get_mut(&id)?;
     let is_approved = question.kind == QuestionKind::Approval && answer.option == option::APPROVE;

@@ -39,7 +39,7 @@ pub struct Run {
     /// By conversation.
     pub sessions: HashMap<String, Session>,
     pub error: Option<String>,
-    /// It failed at an effect that may have happened.
+    /// One of its steps failed at an effect that may have happened.
     pub is_in_doubt: bool,
     /// The child runs that its calls have named, whether or not they came to start.
     pub children: std::collections::BTreeSet<String>,
@@ -55,7 +55,7 @@ pub struct Run {
     pub(crate) phase: Phase,
     /// How the run will end, once that is known.
     pub(crate) ending: Option<Status>,
-    pub(crate) is_in_finally: bool,
+    pub is_in_finally: bool,
     pub(crate) asked: u64,
     pub(crate) steps: u64,
     /// Events since a step last began, which bounds a cycle of empty activities.

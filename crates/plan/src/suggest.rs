@@ -2,6 +2,10 @@
 
 /// The candidate that `name` is most likely a slip for.
 pub fn closest<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
+    // Comparing takes quadratic time, and nobody types a name so long.
+    if name.len() > 128 {
+        return None;
+    }
     let allowed = (name.chars().count() / 3).clamp(1, 4);
     let name = name.to_lowercase();
     candidates

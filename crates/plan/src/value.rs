@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub use serde_json::Value;
 
 use crate::limits::{DATA_DEPTH, MAX_INTEGER, MIB, VALUE_BYTES};
@@ -110,6 +111,18 @@ pub fn into_map(value: Value) -> Map {
         Value::Object(map) => map,
         _ => Map::new(),
     }
+}
+
+/// The JSON Pointer of `key` in the value at `pointer`.
+pub fn below(pointer: &str, key: &str) -> String {
+    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+/// Escapes everything but the unreserved characters of RFC 3986.
+pub fn in_url(text: &str) -> String {
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 #[cfg(test)]

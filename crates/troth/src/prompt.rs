@@ -29,7 +29,10 @@ pub(crate) fn ask(engine: &Engine, console: Console, question: &QuestionReport) 
             }
         };
     }
-    console.note(&format!("\n{}", render::run::question(question)));
+    console.note(&format!(
+        "\n{}",
+        render::run::question_with(question, |number| format!("{number}."))
+    ));
     loop {
         let typed = line!("Your answer (Ctrl-D leaves it for later): ");
         let numbered = typed

@@ -65,10 +65,7 @@ pub(super) fn join(runs: &[RunEvidence], transcripts: &[Transcript], report: &mu
             }),
             _ => task.is_some(),
         };
-        let has_ids = matches!(
-            transcript.format,
-            Format::ClaudeSession | Format::ClaudeStream | Format::CodexRollout
-        );
+        let has_ids = transcript.format.has_global_ids();
         let by_content = || {
             let mut alike = rows.iter().filter(|row| row.act.agrees_with(tool, &arguments));
             alike.find(|row| {

@@ -82,6 +82,13 @@ pub struct Summary {
     pub tools: IndexMap<String, usize>,
 }
 
+impl Format {
+    /// Whether a call's id means the same call in every file.
+    pub(crate) fn has_global_ids(self) -> bool {
+        matches!(self, Self::ClaudeSession | Self::ClaudeStream | Self::CodexRollout)
+    }
+}
+
 impl Transcript {
     /// `open` is called again when the first guess at the format is wrong.
     pub fn read<R: Read>(name: String, open: impl Fn() -> io::Result<R>) -> io::Result<Self> {
@@ -206,11 +213,5 @@ pub(crate) fn distinct_calls<'a>(
     let all = transcripts.into_iter().flat_map(|transcript| {
         transcript.calls.iter().map(move |(id, call)| (transcript, &**id, call))
     });
-    all.filter(move |(transcript, id, _)| {
-        let has_global_ids = matches!(
-            transcript.format,
-            Format::ClaudeSession | Format::ClaudeStream | Format::CodexRollout
-        );
-        !has_global_ids || seen.insert(*id)
-    })
+    all.filter(move |(transcript, id, _)| !transcript.format.has_global_ids() || seen.insert(*id))
 }

@@ -107,17 +107,18 @@ impl Diagrams {
     }
 
     pub(crate) fn subjects(&self, formula: Formula) -> FxHashSet<usize> {
-        let mut seen = FxHashSet::default();
-        let mut subjects = FxHashSet::default();
-        let mut pending = vec![formula];
+        self.nodes(formula).into_iter().map(|each| self.nodes[each.0 as usize].subject).collect()
+    }
+
+    /// Those that a formula is made of, apart from the two leaves.
+    pub(crate) fn nodes(&self, formula: Formula) -> FxHashSet<Formula> {
+        let (mut seen, mut pending) = (FxHashSet::default(), vec![formula]);
         while let Some(formula) = pending.pop() {
             if formula > Formula::TRUE && seen.insert(formula) {
-                let node = &self.nodes[formula.0 as usize];
-                subjects.insert(node.subject);
-                pending.extend(node.cases.iter());
+                pending.extend(self.nodes[formula.0 as usize].cases.iter());
             }
         }
-        subjects
+        seen
     }
 
     /// Applies all the changes at once.

@@ -18,6 +18,9 @@ use self::{
 };
 use crate::typing::Types;
 
+const LARGEST_DIAGRAM: usize = 2048;
+const MOST_CONSTANTS: usize = 256;
+
 /// What a write tells us of its variable.
 #[derive(Clone, Debug)]
 pub(crate) enum Known {
@@ -64,17 +67,16 @@ impl<'a> Logic<'a> {
             ExprKind::Literal(Value::Bool(holds)) => Formula::of(*holds),
             ExprKind::Not(inner) => self.denial(inner),
             ExprKind::Binary(Operator::And, a, b) => {
-                let (a, b) = (self.condition(a), self.condition(b));
-                self.diagrams.and(a, b)
+                let operands = [self.condition(a), self.condition(b), Formula::FALSE];
+                self.choose(expr, operands)
             }
             ExprKind::Binary(Operator::Or, a, b) => {
-                let (a, b) = (self.condition(a), self.condition(b));
-                self.diagrams.or(a, b)
+                let operands = [self.condition(a), Formula::TRUE, self.condition(b)];
+                self.choose(expr, operands)
             }
             ExprKind::If(test, then, otherwise) => {
-                let [test, then, otherwise] =
-                    [test, then, otherwise].map(|each| self.condition(each));
-                self.diagrams.choose(test, then, otherwise)
+                let operands = [test, then, otherwise].map(|each| self.condition(each));
+                self.choose(expr, operands)
             }
             ExprKind::Has(path) => self.has(path),
             ExprKind::Binary(operator, left, right) => match expr.constant() {
@@ -152,6 +154,21 @@ impl<'a> Logic<'a> {
         is_forgotten: impl Fn(&str) -> bool,
     ) -> Formula {
         self.before(formula, |name| is_forgotten(name).then_some(Known::Nothing))
+    }
+
+    /// Some conditions have huge diagrams. Such a one is known only to equal itself.
+    fn choose(
+        &mut self,
+        whole: &Expr,
+        operands @ [test, then, otherwise]: [Formula; 3],
+    ) -> Formula {
+        let bound: usize =
+            operands.iter().map(|operand| self.diagrams.nodes(*operand).len().max(1)).product();
+        if bound > LARGEST_DIAGRAM {
+            self.opaque(whole)
+        } else {
+            self.diagrams.choose(test, then, otherwise)
+        }
     }
 
     fn comparison(
@@ -241,7 +258,7 @@ fn against_constants(expr: &Expr) -> Option<(&Expr, Operator, Vec<Value>)> {
     };
     let (operand, operator, constant) = match right.constant() {
         Some(Value::Array(items)) if *operator == Operator::In => {
-            return Some((left, Operator::Equal, items));
+            return (items.len() <= MOST_CONSTANTS).then_some((left, Operator::Equal, items));
         }
         Some(constant) => (left, *operator, constant),
         None => (right, mirrored, left.constant()?),

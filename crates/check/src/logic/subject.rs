@@ -18,16 +18,30 @@ impl Subject {
         Self::new(expr, &Type::Boolean, Vec::new())
     }
 
-    pub(super) fn new(expr: Expr, ty: &Type, constants: Vec<Value>) -> Self {
+    pub(super) fn new(expr: Expr, ty: &Type, mut constants: Vec<Value>) -> Self {
+        let is_size = matches!(expr.kind, ExprKind::Call(Function::Size, _));
+        // A loop tests a size against zero, with no comparison written.
+        constants.extend(is_size.then(|| 0.into()));
         let mut samples = match ty {
             Type::Boolean => vec![false.into(), true.into()],
             Type::OneOf(_, values) => values.to_vec(),
             _ if constants.iter().all(Value::is_number) => {
                 numbers_around(&constants, matches!(ty, Type::Integer))
             }
-            _ => constants.iter().cloned().chain(["\0any other value".into()]).collect(),
+            _ => {
+                let (numbers, others): (Vec<_>, Vec<_>) =
+                    constants.iter().cloned().partition(Value::is_number);
+                let numbers = (!numbers.is_empty())
+                    .then(|| numbers_around(&numbers, matches!(ty, Type::Integer)));
+                numbers
+                    .into_iter()
+                    .flatten()
+                    .chain(others)
+                    .chain(["\0any other value".into()])
+                    .collect()
+            }
         };
-        if matches!(expr.kind, ExprKind::Call(Function::Size, _)) {
+        if is_size {
             samples.retain(|size| size.as_f64().is_none_or(|size| size >= 0.0));
         }
         let names = expr.names().into_iter().map(|(name, _)| name.to_owned()).collect();

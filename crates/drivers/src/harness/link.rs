@@ -8,6 +8,7 @@ use std::{
         linux::net::SocketAddrExt,
         unix::net::{SocketAddr, UnixListener, UnixStream},
     },
+    sync::{Arc, Weak},
     thread,
 };
 
@@ -25,7 +26,8 @@ pub const VARIABLE: &str = "TROTH_STEP";
 pub struct Link {
     token: String,
     listener: UnixListener,
-    clients: Mutex<Vec<UnixStream>>,
+    /// Each is closed once its thread has ended.
+    clients: Mutex<Vec<Weak<UnixStream>>>,
     closing: Stop,
 }
 
@@ -57,18 +59,24 @@ impl Link {
         let this = &self;
         thread::scope(|scope| {
             scope.spawn(move || {
-                for client in this.listener.incoming().flatten() {
+                for client in this.listener.incoming() {
                     let mut clients = this.clients.lock();
                     if this.closing.is_requested() {
                         break;
                     }
-                    clients.extend(client.try_clone());
+                    let Ok(client) = client.map(Arc::new) else { continue };
+                    clients.retain(|each| each.strong_count() > 0);
+                    clients.push(Arc::downgrade(&client));
                     scope.spawn(move || this.serve(&client, tools));
                 }
             });
             let result = work();
             this.closing.request();
-            this.clients.lock().iter().for_each(|client| _ = client.shutdown(Shutdown::Both));
+            this.clients
+                .lock()
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|client| _ = client.shutdown(Shutdown::Both));
             // Wakes the thread that waits for clients.
             _ = address(&this.token).and_then(|address| UnixStream::connect_addr(&address));
             result

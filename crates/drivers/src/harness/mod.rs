@@ -220,8 +220,9 @@ fn text<'a>(record: &'a Value, pointer: &str) -> Option<&'a str> {
     record.pointer(pointer)?.as_str()
 }
 
+/// An absurd count is left out, so that no total can overflow.
 fn sum(record: &Value, keys: &[&str]) -> u64 {
-    keys.iter().filter_map(|key| record.get(key)?.as_u64()).sum()
+    keys.iter().filter_map(|key| record.get(key)?.as_u64().filter(|count| *count < 1 << 40)).sum()
 }
 
 /// A total that has gone down was not a running one after all.

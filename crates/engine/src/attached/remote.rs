@@ -13,7 +13,11 @@ use crate::Engine;
 
 /// The session ends once every clone is dropped and the engine is interrupted.
 #[derive(Clone)]
-pub struct Attachment(Sender<(ToolUse, Sender<ToolResult>)>);
+pub struct Attachment {
+    requests: Sender<(ToolUse, Sender<ToolResult>)>,
+    /// Whether a form that the client says was filled in counts as the person's answer.
+    pub may_answer: bool,
+}
 
 impl Engine {
     pub fn attach(self, paths: Vec<PathBuf>) -> (Attachment, JoinHandle<()>) {
@@ -25,7 +29,7 @@ impl Engine {
                     .for_each(|(tool_use, reply)| _ = reply.send(session.call(&tool_use)));
             });
         };
-        (Attachment(requests), thread::spawn(serve))
+        (Attachment { requests, may_answer: false }, thread::spawn(serve))
     }
 }
 
@@ -40,7 +44,12 @@ impl Tools for Attachment {
 
     fn call(&mut self, tool_use: &ToolUse) -> ToolResult {
         let (reply, result) = mpsc::channel();
-        _ = self.0.send((tool_use.clone(), reply));
+        let tool_use = if self.may_answer {
+            tool_use.clone()
+        } else {
+            ToolUse { can_elicit: false, elicited: None, ..tool_use.clone() }
+        };
+        _ = self.requests.send((tool_use, reply));
         result.recv().unwrap_or_else(|_| ToolResult::Refused("the server is stopping".to_owned()))
     }
 }

@@ -87,8 +87,18 @@ impl Engine {
                 suggest::count(unapplied, "answered decision")
             ));
         }
-        let workflow = Workflow::open(file)?;
-        let mut started = self.start_from(&workflow, inputs(&workflow), origin)?;
+        // With no run to carry the news, it must be told here.
+        let tell = |_: &Error| {
+            application.decisions.iter().for_each(|each| {
+                attendant.warn(&format!(
+                    "decision {} is {}, though no run has started",
+                    each.id, each.state
+                ))
+            })
+        };
+        let mut started = Workflow::open(file)
+            .and_then(|workflow| self.start_from(&workflow, inputs(&workflow), origin))
+            .inspect_err(tell)?;
         if let Some(reason) = application.block {
             started.journal.apply(&Command::Block { reason })?;
         }

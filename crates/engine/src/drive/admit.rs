@@ -8,7 +8,7 @@ use troth_machine::{Call, Command, Principal, Request, Run, Site, Source};
 use troth_plan::{Effect, EffectKind, Map, RateLimit, builtin, digest::sha256, limits, suggest};
 
 use super::Drive;
-use crate::{Engine, RUN_ID_LENGTH, Result, journal::Journal, spell_id};
+use crate::{Engine, RUN_ID_LENGTH, Result, home, journal::Journal, spell_id};
 
 /// A call whose intent has been recorded.
 pub(crate) struct Launch {
@@ -43,6 +43,10 @@ impl Drive<'_> {
         journal: &mut Journal<'_>,
         request: Request,
     ) -> Result<Option<Launch>> {
+        // Made only now, on the machine that needs it, and never for a run that touches nothing.
+        if request.capability != builtin::ECHO {
+            home::create_folder(journal.run.start.places.dir.as_ref())?;
+        }
         let mut call = Call::new(request.capability, request.args);
         call.token = self.engine.token_of(&journal.run).map(str::to_owned);
         self.admit(journal, request.site, call)

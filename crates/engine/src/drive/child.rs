@@ -30,6 +30,13 @@ impl Driver<Error> for ChildRun<'_, '_> {
         let drain =
             if self.at.call.agent.is_some() { Stop::default() } else { above.drain.clone() };
         let engine = &Engine { interrupt: Stop::default(), drain, ..above.clone() };
+        // A process that died while it was starting the child may still have its lease.
+        while engine.store.run(&self.id)?.is_none() && engine.store.is_locked(&self.id)? {
+            if above.is_stopping() {
+                return Err(Error::Interrupted);
+            }
+            thread::sleep(super::POLL);
+        }
         let started = match engine.store.run(&self.id)? {
             Some(_) => None,
             None => match self.start(engine, permit) {
@@ -47,9 +54,12 @@ impl Driver<Error> for ChildRun<'_, '_> {
         let (done, finished) = mpsc::channel::<()>();
         let (child, halt) = thread::scope(|scope| {
             let watcher = scope.spawn(move || self.watch(engine, &finished));
-            let child = match started {
-                Some(started) => engine.drive(started, attendant),
-                None => engine.resume_or_wait(&self.id, attendant),
+            let child = match started.map(|started| engine.drive(started, attendant)) {
+                Some(Ok(child)) if child.status() != Status::Running || engine.is_stopping() => {
+                    Ok(child)
+                }
+                Some(Err(error)) => Err(error),
+                _ => engine.resume_or_wait(&self.id, attendant),
             };
             drop(done);
             (child, watcher.join().unwrap_or_default())
@@ -71,7 +81,11 @@ impl Driver<Error> for ChildRun<'_, '_> {
                     "workflow `{name}` {ended}: {}",
                     child.error.as_deref().unwrap_or_default()
                 );
-                Failure { in_doubt: child.is_in_doubt, ..Failure::new(message) }.into()
+                Failure {
+                    in_doubt: child.is_in_doubt || status == Status::Cancelled,
+                    ..Failure::new(message)
+                }
+                .into()
             }
         })
     }
@@ -159,7 +173,12 @@ impl Engine {
         reason: String,
         attendant: &dyn Attendant,
     ) -> Result<()> {
-        if self.store.run(run)?.is_some_and(|entry| !entry.status.is_final()) {
+        if self.store.run(run)?.is_none_or(|entry| entry.status.is_final()) {
+            return Ok(());
+        }
+        // A second cancel would cut its `finally` short.
+        if !self.run(run)?.is_in_finally || self.resume(run, attendant)?.status() == Status::Waiting
+        {
             self.cancel_because(run, reason)?;
             self.resume(run, attendant)?;
         }

@@ -37,8 +37,8 @@ pub struct Service {
     pub engine: Engine,
     pub paths: Vec<PathBuf>,
     attendant: Arc<dyn Attendant + Send>,
-    /// Work in the background by name: in progress, or failed at this time.
-    jobs: Mutex<HashMap<String, Option<Instant>>>,
+    /// Work in the background by name and version: in progress, or failed at this time.
+    jobs: Mutex<HashMap<(String, u64), Option<Instant>>>,
     /// Recent audits of finished runs, and when each was made.
     verdicts: Mutex<HashMap<String, (Instant, Verdict)>>,
     this: Weak<Self>,
@@ -74,7 +74,7 @@ impl Service {
 
     /// Works until the engine is interrupted, and then waits for its runs to let go.
     pub fn run(&self) {
-        let (mut watch, mut not_ours) = (Watch::default(), BTreeSet::new());
+        let (mut watch, mut not_ours) = (Watch::default(), HashMap::new());
         let (mut awake_since, mut last_tick) = (Timestamp::now() - GRACE, Timestamp::now());
         let mut last_fault = None;
         while !self.engine.interrupt.is_requested() {
@@ -101,9 +101,9 @@ impl Service {
 
     /// Drives a stored run in the background.
     fn take_up(&self, run: &str) -> Result<()> {
-        // With the length in its name, a job that is just ending does not stand for this one.
+        // With the length as its version, a job that is just ending does not stand for this one.
         let (id, length) = (run.to_owned(), self.engine.entry(run)?.head.length);
-        self.spawn(format!("run {run}, at event {length},"), move |service| {
+        self.spawn(format!("run {run}"), length, move |service| {
             let Self { engine, attendant, .. } = service;
             match engine.run(&id)? {
                 run if engine.is_for_workers(&run) => {
@@ -119,7 +119,7 @@ impl Service {
         for (file, schedule) in watch.schedules(self) {
             let (file, schedule) = (home::text(file), schedule.clone());
             if self.is_due(&file, &schedule)? {
-                self.spawn(format!("the schedule of {file}"), move |service| {
+                self.spawn(format!("the schedule of {file}"), 0, move |service| {
                     service.fire(&file, &schedule, awake_since)
                 });
             }
@@ -127,13 +127,15 @@ impl Service {
         Ok(())
     }
 
-    fn wake_runs(&self, not_ours: &mut BTreeSet<String>) -> Result<()> {
-        for entry in self.engine.unattended(|entry| not_ours.contains(&entry.id))? {
+    fn wake_runs(&self, not_ours: &mut HashMap<String, u64>) -> Result<()> {
+        for entry in
+            self.engine.unattended(|entry| not_ours.get(&entry.id) == Some(&entry.head.length))?
+        {
             match self.engine.topmost(&entry.id).and_then(|top| self.engine.run(&top)) {
-                Ok(top) if self.engine.is_for_workers(&top) => _ = not_ours.insert(entry.id),
                 // An agent in an editor takes its own run up, as an application does its fixer.
                 Ok(top)
                     if self.serves(&top.start.places.file)
+                        && !self.engine.is_for_workers(&top)
                         && (entry.status == Status::Waiting
                             || matches!(
                                 top.start.caller,
@@ -142,16 +144,13 @@ impl Service {
                 {
                     self.take_up(&top.id)?
                 }
-                Ok(_) => not_ours.extend(
-                    (entry.status == Status::Running || !self.serves(&entry.file))
-                        .then_some(entry.id),
-                ),
+                Ok(_) => _ = not_ours.insert(entry.id, entry.head.length),
                 Err(error @ Error::Ledger(troth_ledger::Error::Storage { .. })) => {
                     return Err(error);
                 }
                 Err(error) => {
                     self.attendant.warn(&format!("run {} cannot be recovered: {error}", entry.id));
-                    not_ours.insert(entry.id);
+                    not_ours.insert(entry.id, entry.head.length);
                 }
             }
         }
@@ -162,19 +161,25 @@ impl Service {
         self.paths.iter().any(|path| Path::new(file).starts_with(path))
     }
 
-    /// Does nothing while work of this name is in progress, or has just failed.
-    fn spawn(&self, name: String, work: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
+    /// Does nothing while this version of the work is in progress, or any has just failed.
+    fn spawn(
+        &self,
+        name: String,
+        version: u64,
+        work: impl FnOnce(&Self) -> Result<()> + Send + 'static,
+    ) {
         let mut jobs = self.jobs.lock();
         jobs.retain(|_, failed_at| failed_at.is_none_or(|at| at.elapsed() < RETRY_AFTER));
-        let Some(service) = self.this.upgrade().filter(|_| !jobs.contains_key(&name)) else {
-            return;
-        };
-        let key = name.clone();
+        let is_held_up = jobs.iter().any(|(other, failed_at)| {
+            other.0 == name && (other.1 == version || failed_at.is_some())
+        });
+        let Some(service) = self.this.upgrade().filter(|_| !is_held_up) else { return };
+        let key = (name.clone(), version);
         let job = move || match work(&service) {
-            Ok(()) | Err(Error::Interrupted) => _ = service.jobs.lock().remove(&name),
+            Ok(()) | Err(Error::Interrupted) => _ = service.jobs.lock().remove(&(name, version)),
             Err(error) => {
                 service.attendant.warn(&format!("{name} cannot go on: {error}"));
-                service.jobs.lock().insert(name, Some(Instant::now()));
+                service.jobs.lock().insert((name, version), Some(Instant::now()));
             }
         };
         jobs.insert(key, thread::Builder::new().spawn(job).err().map(|_| Instant::now()));

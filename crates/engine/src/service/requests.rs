@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use troth_plan::{Map, digest};
+use troth_plan::{Map, digest, suggest};
 
 use super::Service;
 use crate::{
@@ -58,8 +58,21 @@ impl Service {
     }
 
     pub fn workflow(&self, id: &str) -> Result<Workflow> {
-        let served = self.workflows().into_iter().find(|served| served.id == id);
-        served.ok_or_else(|| Error::not_found("served workflow", id))?.workflow
+        let (found, others): (Vec<_>, Vec<_>) =
+            self.workflows().into_iter().partition(|served| served.id == id);
+        let namesakes: Vec<_> = others
+            .iter()
+            .map(|served| &served.id)
+            .filter(|other| other.starts_with(&format!("{id}@")))
+            .collect();
+        match found.into_iter().next() {
+            Some(served) => served.workflow,
+            None if namesakes.is_empty() => Err(Error::not_found("served workflow", id)),
+            None => Err(Error::Usage(format!(
+                "several workflows are named `{id}`; choose from {}",
+                suggest::list(namesakes)
+            ))),
+        }
     }
 
     /// Newest first.

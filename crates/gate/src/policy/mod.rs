@@ -37,6 +37,12 @@ impl Policy {
     /// The project's policy, from `file` or else the default one, and what is wrong with it.
     pub fn new(project: &Project, file: Option<&SourceFile>) -> (Self, Vec<Finding>) {
         let text = file.map_or(DEFAULT, |file| &file.text);
+        if let Some(finding) = file.and_then(validate::past_limits) {
+            return (
+                Self::broken(project, format!("the policy is invalid: {}", finding.message)),
+                vec![finding],
+            );
+        }
         let parsed = text.parse::<PolicySet>();
         let findings =
             file.map(|file| validate::findings(project, file, &parsed)).unwrap_or_default();

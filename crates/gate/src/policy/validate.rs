@@ -10,7 +10,7 @@ use serde_json::json;
 use strum::VariantNames;
 use troth_plan::{
     Capability, Class, Declarations, Finding, Map, Project, Rule, SourceFile, Span, Type, Value,
-    suggest,
+    limits::DATA_DEPTH, suggest,
 };
 
 pub(super) fn findings(
@@ -166,4 +166,25 @@ fn cedar_type(ty: &Type) -> Value {
         Type::Object(properties) => record(properties),
         _ => json!({ "type": "String" }),
     }
+}
+
+/// Cedar's parser recurses, so a deep enough policy would overflow the stack.
+pub(super) fn past_limits(file: &SourceFile) -> Option<Finding> {
+    const MOST_OPERATORS: usize = 256;
+    let tokens = regex::Regex::new(
+        r#""(?:\\.|[^"\\])*"|//.*|&&|\|\||\b(?:if|when|unless)\b|[(){}\[\];+*.-]"#,
+    )
+    .ok()?;
+    let (mut depth, mut operators) = (0_usize, 0);
+    tokens.find_iter(&file.text).find_map(|token| {
+        match token.as_str() {
+            "(" | "{" => depth += 1,
+            "[" => (depth, operators) = (depth + 1, operators + 1),
+            ")" | "}" | "]" => depth = depth.saturating_sub(1),
+            ";" => operators = 0,
+            other => operators += usize::from(!other.starts_with(['"', '/'])),
+        }
+        let message = || format!("this policy is past the limit of {DATA_DEPTH} nested brackets, or of {MOST_OPERATORS} operators");
+        (depth > DATA_DEPTH || operators > MOST_OPERATORS).then(|| Finding::invalid(Span::new(file.id, token.range()), message()))
+    })
 }

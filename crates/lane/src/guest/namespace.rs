@@ -1,7 +1,6 @@
-//! Linux namespaces, through bubblewrap: the default guest, and the confinement of agents.
+//! The default guest: Linux namespaces, through bubblewrap.
 
 use std::{
-    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
     process::Command,
@@ -117,58 +116,29 @@ impl Guest for Namespace {
     }
 }
 
-/// The host as an agent may have it.
-pub struct Confinement {
-    pub hidden: PathBuf,
-    /// Inside `hidden`, and still the agent's to use.
-    pub open: Vec<PathBuf>,
-    pub read_only: Vec<PathBuf>,
+static WORKING: LazyLock<Result<Namespace, String>> = LazyLock::new(|| {
+    let namespace = Namespace::new()?;
+    match namespace
+        .command()
+        .args(["--dev-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"])
+        .env_clear()
+        .output()
+    {
+        Ok(output) if output.status.success() => Ok(namespace),
+        Ok(output) => Err(format!(
+            "bubblewrap cannot start{}; {REMEDY}",
+            last_words(&String::from_utf8_lossy(&output.stderr))
+        )),
+        Err(error) => Err(format!("cannot run `bwrap`: {error}")),
+    }
+});
+
+/// Bubblewrap's command with its usual options, or why it does not work here.
+pub(crate) fn bubblewrap() -> Result<Command, String> {
+    Ok(WORKING.as_ref()?.command())
 }
 
-impl Confinement {
-    /// The same process inside the confinement, or why this machine cannot confine it.
-    pub fn wrap(&self, inner: &Command) -> Result<Command, String> {
-        static NAMESPACE: LazyLock<Result<Namespace, String>> = LazyLock::new(|| {
-            let namespace = Namespace::new()?;
-            match namespace
-                .command()
-                .args(["--dev-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"])
-                .env_clear()
-                .output()
-            {
-                Ok(output) if output.status.success() => Ok(namespace),
-                Ok(output) => Err(format!(
-                    "bubblewrap cannot start{}; {REMEDY}",
-                    last_words(&String::from_utf8_lossy(&output.stderr))
-                )),
-                Err(error) => Err(format!("cannot run `bwrap`: {error}")),
-            }
-        });
-        let mut command = NAMESPACE.as_ref()?.command();
-        command.args(["--dev-bind", "/", "/", "--proc", "/proc"]);
-        let files: BTreeSet<_> =
-            self.read_only.iter().filter_map(|file| file.canonicalize().ok()).collect();
-        // A mount point cannot be renamed, so no folder can be swapped from around a file.
-        let folders: BTreeSet<_> = files
-            .iter()
-            .flat_map(|file| file.ancestors().skip(1))
-            .filter(|folder| folder.parent().is_some())
-            .collect();
-        folders.iter().for_each(|folder| _ = command.arg("--dev-bind").args([folder, folder]));
-        command.arg("--tmpfs").arg(&self.hidden);
-        self.open
-            .iter()
-            .filter(|folder| folder.starts_with(&self.hidden))
-            .for_each(|folder| _ = command.arg("--bind").args([folder, folder]));
-        files.iter().for_each(|file| _ = command.arg("--ro-bind").args([file, file]));
-        command.arg("--").arg(inner.get_program()).args(inner.get_args());
-        inner.get_current_dir().into_iter().for_each(|folder| _ = command.current_dir(folder));
-        for (name, value) in inner.get_envs() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        Ok(command)
-    }
+/// Where bubblewrap is, or why it does not work here.
+pub fn probe() -> Result<PathBuf, String> {
+    Ok(WORKING.as_ref()?.0.clone())
 }

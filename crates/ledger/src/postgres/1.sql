@@ -83,9 +83,9 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
-    -- Whoever takes the lease over waits for this append, and then sees it.
+    -- Whoever takes the lease over waits for this append, and then sees it. A renewal does not wait.
     IF lease IS NOT NULL THEN
-        PERFORM FROM troth.leases WHERE name = entry.id AND epoch = lease FOR SHARE;
+        PERFORM FROM troth.leases WHERE name = entry.id AND epoch = lease FOR KEY SHARE;
         IF NOT FOUND THEN
             RETURN 'lost';
         END IF;
@@ -130,12 +130,13 @@ DECLARE
     finished text[];
     released text[];
 BEGIN
-    -- No run may come to hold a blob while it is being dropped.
-    LOCK TABLE troth.holdings IN SHARE ROW EXCLUSIVE MODE;
+
     WITH gone AS (DELETE FROM troth.runs WHERE id = ANY (ids) AND status NOT IN ('running', 'waiting') RETURNING id)
     SELECT array_agg(id) INTO finished FROM gone;
     DELETE FROM troth.events WHERE run = ANY (finished);
     DELETE FROM troth.files WHERE run = ANY (finished);
+    -- No run may come to hold a blob while it is being dropped.
+    LOCK TABLE troth.holdings IN SHARE ROW EXCLUSIVE MODE;
     WITH gone AS (DELETE FROM troth.holdings WHERE run = ANY (finished) RETURNING digest)
     SELECT array_agg(DISTINCT digest) INTO released FROM gone;
     DELETE FROM troth.blobs AS blob

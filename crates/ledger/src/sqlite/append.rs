@@ -1,6 +1,6 @@
 //! Appending. Runs that append at the same moment share one commit, and so one wait for the disk.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::mpsc::{self, SyncSender};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
@@ -8,29 +8,56 @@ use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, 
 use super::{RUN_COLUMNS, Sqlite, failure};
 use crate::{Append, Error, Result, RunEntry};
 
-pub(super) struct Queued {
+#[derive(Default)]
+pub(super) struct Queue {
+    waiting: Vec<Queued>,
+    has_leader: bool,
+}
+
+struct Queued {
     append: Append,
-    result: Arc<OnceLock<Result<()>>>,
+    news: SyncSender<News>,
+}
+
+enum News {
+    Committed(Result<()>),
+    Lead,
 }
 
 impl Sqlite {
-    /// Whoever gets the connection commits everything that is queued by then.
+    /// One thread at a time leads: it commits everything that is queued, and names the next leader.
     pub(super) fn commit_together(&self, append: Append) -> Result<()> {
-        let result = Arc::new(OnceLock::new());
-        self.queue.lock().push(Queued { append, result: result.clone() });
-        let mut connection = self.connection.lock();
-        if result.get().is_none() {
-            let batch = std::mem::take(&mut *self.queue.lock());
-            let accepted = commit(&mut connection, &batch);
-            for (index, queued) in batch.iter().enumerate() {
-                queued.result.get_or_init(|| match &accepted {
-                    Ok(accepted) if accepted.get(index) == Some(&true) => Ok(()),
-                    Ok(_) => Err(Error::Conflict),
-                    Err(cause) => Err(failure(&self.path, cause)),
-                });
+        let (news, heard) = mpsc::sync_channel(1);
+        let mut queue = self.queue.lock();
+        queue.waiting.push(Queued { append, news });
+        let must_lead = !std::mem::replace(&mut queue.has_leader, true);
+        drop(queue);
+        if must_lead {
+            self.lead();
+        }
+        loop {
+            match heard.recv().map_err(|cause| failure(&self.path, cause))? {
+                News::Committed(result) => return result,
+                News::Lead => self.lead(),
             }
         }
-        result.get().cloned().unwrap_or(Err(Error::Conflict))
+    }
+
+    fn lead(&self) {
+        let batch = std::mem::take(&mut self.queue.lock().waiting);
+        let accepted = commit(&mut self.connection.lock(), &batch);
+
+        let mut queue = self.queue.lock();
+        queue.has_leader =
+            queue.waiting.first().is_some_and(|next| next.news.send(News::Lead).is_ok());
+        drop(queue);
+        for (index, queued) in batch.into_iter().enumerate() {
+            _ = queued.news.send(News::Committed(match &accepted {
+                Ok(accepted) if accepted.get(index) == Some(&true) => Ok(()),
+                Ok(_) => Err(Error::Conflict),
+                Err(cause) => Err(failure(&self.path, cause)),
+            }));
+        }
     }
 }
 

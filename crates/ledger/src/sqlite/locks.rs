@@ -1,84 +1,80 @@
-//! Named locks as `flock`s, which the kernel releases when their process dies.
+//! Named locks, which the kernel releases when their process dies. Each is one byte of one empty
+//! file, so that taking one creates nothing.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::File,
     io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
-use troth_plan::digest::{sha256, short};
+use nix::{
+    errno::Errno,
+    fcntl::{FcntlArg, fcntl},
+    libc::{self, F_UNLCK, F_WRLCK},
+};
+use troth_plan::digest::sha256;
 
 pub(super) struct Locks(PathBuf);
 
+/// A lock belongs to its open file, so two in one process also exclude each other.
 pub(super) struct Held {
-    path: PathBuf,
     file: File,
+    byte: i64,
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        // Removed while still held, so that whoever opened it meanwhile sees that it is stale.
-        _ = fs::remove_file(&self.path);
-        // A child that has been forked and not yet replaced shares the descriptor.
-        _ = self.file.unlock();
+        // A child that has been forked and not yet replaced shares the open file.
+        _ = fcntl(&self.file, FcntlArg::F_OFD_SETLK(&self.request(F_UNLCK)));
+    }
+}
+
+impl Held {
+    fn request(&self, kind: i32) -> libc::flock {
+        libc::flock {
+            l_type: kind as _,
+            l_whence: libc::SEEK_SET as _,
+            l_start: self.byte,
+            l_len: 1,
+            l_pid: 0,
+        }
     }
 }
 
 impl Locks {
-    pub(super) fn new(folder: &Path) -> io::Result<Self> {
-        let folder = folder.join("locks");
-        fs::create_dir_all(&folder).map(|()| Self(folder))
+    pub(super) fn new(folder: &Path) -> Self {
+        Self(folder.join("ledger.lock"))
     }
 
-    pub(super) fn wait_for(&self, name: &str) -> io::Result<File> {
-        let file = create(&self.0.join(name))?;
-        file.lock().map(|()| file)
+    pub(super) fn wait_for(&self, name: &str) -> io::Result<Held> {
+        let held = self.open(name)?;
+        fcntl(&held.file, FcntlArg::F_OFD_SETLKW(&held.request(F_WRLCK)))?;
+        Ok(held)
     }
 
     pub(super) fn try_take(&self, name: &str) -> io::Result<Option<Held>> {
-        let path = self.path(name);
-        loop {
-            let file = create(&path)?;
-            if acquired(file.try_lock())? {
-                if fs::metadata(&path)
-                    .is_ok_and(|named| file.metadata().is_ok_and(|held| held.ino() == named.ino()))
-                {
-                    return Ok(Some(Held { path, file }));
-                }
-            } else if acquired(file.try_lock_shared())? {
-                // Only `is_held` takes it shared, and only for a moment.
-                drop(file);
-                std::thread::sleep(Duration::from_millis(1));
-            } else {
-                return Ok(None);
-            }
+        let held = self.open(name)?;
+        match fcntl(&held.file, FcntlArg::F_OFD_SETLK(&held.request(F_WRLCK))) {
+            Ok(_) => Ok(Some(held)),
+            Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
+            Err(other) => Err(other.into()),
         }
     }
 
     pub(super) fn is_held(&self, name: &str) -> io::Result<bool> {
-        match File::open(self.path(name)) {
-            Ok(file) => acquired(file.try_lock_shared()).map(|is_free| !is_free),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            Err(error) => Err(error),
-        }
+        let probe = self.open(name)?;
+        let mut found = probe.request(F_WRLCK);
+        fcntl(&probe.file, FcntlArg::F_OFD_GETLK(&mut found))?;
+        Ok(i32::from(found.l_type) != F_UNLCK)
     }
 
-    fn path(&self, name: &str) -> PathBuf {
-        let digest = sha256(name);
-        self.0.join([short(&digest), digest.get(52..).unwrap_or_default()].concat())
-    }
-}
-
-fn create(path: &Path) -> io::Result<File> {
-    File::options().create(true).truncate(false).write(true).open(path)
-}
-
-fn acquired(attempt: Result<(), TryLockError>) -> io::Result<bool> {
-    match attempt {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(error),
+    fn open(&self, name: &str) -> io::Result<Held> {
+        // With 60 bits, two names that are locked at once will not share a byte.
+        let byte = i64::from_str_radix(sha256(name).get(..15).unwrap_or_default(), 16)
+            .map_err(io::Error::other)?;
+        Ok(Held {
+            file: File::options().create(true).truncate(false).write(true).open(&self.0)?,
+            byte,
+        })
     }
 }

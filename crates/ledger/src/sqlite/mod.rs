@@ -23,7 +23,7 @@ pub struct Sqlite {
     path: PathBuf,
     locks: locks::Locks,
     connection: Mutex<Connection>,
-    queue: Mutex<Vec<append::Queued>>,
+    queue: Mutex<append::Queue>,
 }
 
 const RUN_COLUMNS: &str = "id, workflow, file, digest, is_listed, status, started_at, updated_at, wake_at, cost_usd, worked_ms, length, hash";
@@ -34,7 +34,7 @@ impl Sqlite {
     /// Opens the ledger in `folder`, creating it if there is none.
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(Self::FILE);
-        let locks = locks::Locks::new(folder).map_err(|cause| failure(&path, cause))?;
+        let locks = locks::Locks::new(folder);
         // Simultaneous first opens fail despite a busy timeout.
         let _opening = locks.wait_for("open").map_err(|cause| failure(&path, cause))?;
         let connection = Mutex::new(schema::open(&path)?);

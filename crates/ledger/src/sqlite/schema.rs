@@ -70,6 +70,10 @@ pub(super) fn open(path: &Path) -> Result<Connection> {
         let version: usize =
             connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         let Some(missing) = MIGRATIONS.get(version..) else { return Ok(None) };
+        if connection.pragma_query_value(None, "page_count", |row| row.get(0)) == Ok(0) {
+            // An empty file has nothing to roll back to, and a journal on disk would cost three waits.
+            connection.execute_batch("PRAGMA journal_mode = MEMORY")?;
+        }
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
         if !missing.is_empty() {
             let transaction = connection.transaction()?;

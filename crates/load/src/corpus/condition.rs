@@ -3,6 +3,7 @@
 use troth_plan::{
     Expr, ExprKind, Finding, Named, Rule, Span, Value,
     expr::{Function, Operator},
+    limits::DATA_DEPTH,
 };
 
 use super::{
@@ -17,6 +18,13 @@ impl Lowering<'_> {
     pub(super) fn path(&self, path: &str, span: Span) -> Expr {
         let mut segments = path.split('.');
         let head = segments.next().unwrap_or_default();
+        if segments.clone().count() > DATA_DEPTH {
+            self.reader.report(Finding::invalid(
+                span,
+                format!("this path is past the limit of {DATA_DEPTH} levels"),
+            ));
+            return Expr::new(ExprKind::Invalid, span);
+        }
         if !self.namespace.admits(head) {
             self.namespace.suspect(Named::new(head, span), self.activity, Suspicion::Tested);
             return Expr::new(ExprKind::Invalid, span);

@@ -1,4 +1,4 @@
-//! The files of a corpus, each read and parsed once, however many threads ask for it.
+//! The files of a corpus. A document or a signature is parsed once, however many threads ask for it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -106,8 +106,11 @@ impl Corpus {
 
     /// Answered from listings, since most lookups are for files that do not exist.
     pub(super) fn exists(&self, path: &str) -> bool {
-        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-        (folder.is_empty() || self.exists(folder)) && self.list(folder).contains(name)
+        let mut prefixes = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
+        prefixes.all(|prefix| {
+            let (folder, name) = prefix.rsplit_once('/').unwrap_or(("", prefix));
+            self.list(folder).contains(name)
+        })
     }
 
     /// In the order of their numbers, as text.

@@ -8,8 +8,10 @@ mod splice;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 use similar::{Algorithm, DiffOp, capture_diff_slices};
-use troth_plan::{FileId, Span, Value};
+use troth_plan::{FileId, Span, Value, digest::sha256, value};
 
 use self::splice::{Change, Splice, Text};
 use crate::yaml::{self, Kind, Node, Style};
@@ -19,7 +21,9 @@ const MOST_EDITS: usize = 20_000;
 /// `None` where the text is not valid YAML, or no edit gives the value.
 pub fn reshape(text: &str, wanted: &Value) -> Option<String> {
     let (mut text, mut root) = (text.to_owned(), parse(text)?);
-    for _ in 0..MOST_EDITS {
+    let mut seen = HashSet::new();
+    // Through anchors and merges, one edit can undo another.
+    while seen.len() < MOST_EDITS && seen.insert(sha256(root.to_value().to_string())) {
         let mut path = Vec::new();
         let Some(change) = first_change(&root, wanted, &mut path) else { return Some(text) };
         (text, root) = apply(&text, &root, wanted, path, change)?;
@@ -33,11 +37,7 @@ pub fn pointer_to(root: &Node, span: Span) -> Option<String> {
         return Some(String::new());
     }
     let below = |(key, node): &(troth_plan::Named, Node)| {
-        Some(format!(
-            "/{}{}",
-            key.name.replace('~', "~0").replace('/', "~1"),
-            pointer_to(node, span)?
-        ))
+        pointer_to(node, span).map(|rest| value::below("", &key.name) + &rest)
     };
     root.entries().iter().find_map(below)
 }
@@ -170,12 +170,12 @@ fn apply(
 fn pointer(root: &Node, path: &[usize]) -> Option<String> {
     let mut node = root;
     let step = |position: &usize| {
-        let name = node.entries().get(*position).map_or_else(
-            || position.to_string(),
-            |(key, _)| key.name.replace('~', "~0").replace('/', "~1"),
-        );
+        let name = node
+            .entries()
+            .get(*position)
+            .map_or_else(|| position.to_string(), |(key, _)| key.name.clone());
         node = child(node, *position)?;
-        Some(format!("/{name}"))
+        Some(value::below("", &name))
     };
     path.iter().map(step).collect()
 }

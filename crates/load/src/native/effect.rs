@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use troth_plan::{
-    AgentTask, Effect, EffectKind, Expr, Named, OnError, Project, Retry, Span, builtin, expr::Entry,
+    AgentTask, Effect, EffectKind, Expr, Named, OnError, Project, Retry, Span, builtin,
+    expr::Entry,
+    limits::{DEFINITION_BYTES, MIB},
 };
 
 use super::{Loader, step::Nesting};
@@ -94,7 +96,21 @@ impl Loader<'_> {
         }
         let path =
             reader.named(reader.require(&reader.fields(node, "a prompt", &["file"]), "file"))?;
-        let prompt_reader = Reader::new(self.open(reader, &path)?);
+        if self.prompt_bytes > DEFINITION_BYTES {
+            return None;
+        }
+        let file = self.open(reader, &path)?;
+        self.prompt_bytes += file.text.len();
+        if self.prompt_bytes > DEFINITION_BYTES {
+            return reader.invalid(
+                path.span,
+                format!(
+                    "the steps' prompts are together past the limit of {} MiB",
+                    DEFINITION_BYTES / MIB
+                ),
+            );
+        }
+        let prompt_reader = Reader::new(file);
         let prompt = prompt_reader.file_template();
         self.findings.extend(prompt_reader.take_findings());
         Some(prompt)

@@ -29,8 +29,13 @@ const KEYS: [&str; 11] = [
 ];
 
 pub(crate) fn load(snapshot: &mut Snapshot, file: &Arc<SourceFile>) -> (Plan, Vec<Finding>) {
-    let mut loader =
-        Loader { snapshot, trees: FxHashMap::default(), findings: Vec::new(), steps: 0 };
+    let mut loader = Loader {
+        snapshot,
+        trees: FxHashMap::default(),
+        findings: Vec::new(),
+        steps: 0,
+        prompt_bytes: 0,
+    };
     let root = loader.tree(file);
     let reader = Reader::new(file.clone());
     let mut plan = loader.workflow(&reader, &root);
@@ -45,6 +50,8 @@ struct Loader<'a> {
     trees: FxHashMap<String, Rc<Node>>,
     findings: Vec<Finding>,
     steps: usize,
+    /// A prompt file counts each time that a step uses it.
+    prompt_bytes: usize,
 }
 
 impl Loader<'_> {

@@ -70,6 +70,22 @@ impl Reader {
 
     /// A map from names to data, such as `set` or `with`.
     pub fn assignments(&self, node: Option<&Node>) -> Vec<Entry> {
+        for (_, value) in node
+            .into_iter()
+            .flat_map(Node::entries)
+            .filter(|(_, value)| value.style == Style::Plain)
+        {
+            if let Some(text) = value.as_str().filter(|text| is_local_path(text)) {
+                let finding = Finding::new(
+                    Rule::InvalidExpression,
+                    value.span,
+                    format!("`{text}` is taken as text, and is not evaluated"),
+                );
+                self.report(finding.warning().help(format!(
+                    "write `\"${{{{ {text} }}}}\"`, or put it in quotes if the text is meant"
+                )));
+            }
+        }
         self.entries(node).iter().map(|(key, node)| entry(key, self.data(node))).collect()
     }
 
@@ -222,6 +238,18 @@ impl Reader {
         self.report(Finding::new(Rule::InvalidExpression, span, message));
         Expr::new(ExprKind::Invalid, expr.span)
     }
+}
+
+/// Such as `result.stdout`.
+fn is_local_path(text: &str) -> bool {
+    let field = text
+        .strip_prefix("result.")
+        .or(text.strip_prefix("error."))
+        .and_then(|rest| rest.split(['.', '[']).next());
+    field.is_some_and(|field| {
+        ["stdout", "stderr", "exit_code", "lines", "json", "option", "note", "status", "message"]
+            .contains(&field)
+    })
 }
 
 fn entry(key: &Named, value: Expr) -> Entry {

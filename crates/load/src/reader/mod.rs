@@ -84,9 +84,11 @@ impl Reader {
             if known.is_none() {
                 let finding =
                     Finding::invalid(key.span, format!("{what} has no key `{}`", key.name));
-                self.report(finding.help(suggest::instead(&key.name, keys)));
+                // Other tools spell it so.
+                let meant = if key.name == "if" { "when" } else { &key.name };
+                self.report(finding.help(suggest::instead(meant, keys)));
                 known = suggest::closest(
-                    &key.name,
+                    meant,
                     keys.iter().copied().filter(|each| node.get(each).is_none()),
                 );
             }

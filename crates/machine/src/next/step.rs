@@ -288,14 +288,20 @@ impl<'a> At<'a> {
     }
 
     /// The failure of an attempt, which is retried where that is allowed and safe.
-    pub(crate) fn fail_attempt(&self, effect: &Effect, failure: Failure, trace: Trace) -> Event {
+    pub(crate) fn fail_attempt(
+        &self,
+        effect: &Effect,
+        mut failure: Failure,
+        trace: Trace,
+    ) -> Event {
         let history = &self.strand.history;
         let is_safe = !failure.in_doubt
             || history.call.as_ref().is_some_and(|call| call.repeatable && call.child.is_none());
-        if is_safe
-            && history.failures + 1 < effect.retry.attempts
-            && self.run.phase == Phase::Working
-        {
+        let has_attempts =
+            history.failures + 1 < effect.retry.attempts && self.run.phase == Phase::Working;
+        if has_attempts && !is_safe {
+            failure.message += "; it may have taken effect, so it is not retried";
+        } else if has_attempts {
             let doubled =
                 effect.retry.backoff.saturating_mul(2u32.saturating_pow(history.failures));
             let delay = doubled.min(LONGEST_BACKOFF.max(effect.retry.backoff));

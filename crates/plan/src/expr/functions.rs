@@ -1,13 +1,9 @@
 //! The functions and methods of the expression language.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
 use super::{Function, eval::check_length};
 use crate::{Value, value};
-
-/// Everything but the unreserved characters of RFC 3986.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(super) fn call(function: Function, arguments: &[&Value]) -> Result<Value, String> {
     use Value::{Array, Number, Object, String as Text};
@@ -43,7 +39,7 @@ pub(super) fn call(function: Function, arguments: &[&Value]) -> Result<Value, St
             dots @ ("." | "..") => {
                 return Err(format!("`{dots}` would change the path of the URL"));
             }
-            text => utf8_percent_encode(text, ESCAPED).to_string().into(),
+            text => value::in_url(text).into(),
         },
         (Function::Truthy, [any]) => {
             let is_empty =

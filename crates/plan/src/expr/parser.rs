@@ -34,6 +34,9 @@ pub fn parse(text: &str, locate: Locate<'_>) -> Result<Expr, SyntaxError> {
     }
     match parser.token {
         Token::End => Ok(expr),
+        _ if wrapped.is_some() => {
+            Err(parser.unexpected("the end, since `${{ }}` must be around the whole condition"))
+        }
         _ => Err(parser.unexpected("an operator")),
     }
 }

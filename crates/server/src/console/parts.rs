@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use troth_machine::Status;
 use troth_plan::{Definition, Map, Value, value};
 
@@ -13,7 +13,6 @@ use crate::{
     http::Request,
 };
 
-const IN_SEGMENTS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// The API has the rest.
 const LONGEST_VALUE: usize = 20_000;
 const MOST_ROWS: usize = 300;
@@ -21,7 +20,7 @@ const MOST_ROWS: usize = 300;
 const MOST_DRAWN: usize = 150;
 
 pub(super) fn address(section: &str, id: &str) -> String {
-    format!("/{section}/{}", utf8_percent_encode(id, IN_SEGMENTS))
+    format!("/{section}/{}", value::in_url(id))
 }
 
 pub(super) fn run_link(run: &str) -> Markup {

@@ -43,7 +43,7 @@ pub(crate) enum Access {
 
 pub(super) enum Bearer {
     Nobody,
-    User { name: String, token: String },
+    User { name: String, token: String, mcp_only: bool },
     Step(String),
 }
 
@@ -242,7 +242,9 @@ impl Request {
             Principal::User(_) if token.mcp_only && access != Access::Mcp => {
                 Err(forbidden("this token opens only `/mcp`"))
             }
-            Principal::User(name) => Ok(Bearer::User { name, token: text.to_owned() }),
+            Principal::User(name) => {
+                Ok(Bearer::User { name, token: text.to_owned(), mcp_only: token.mcp_only })
+            }
         }
     }
 

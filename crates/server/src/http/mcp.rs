@@ -71,7 +71,15 @@ impl Sessions {
     fn attachment(&self, request: &Request) -> Attachment {
         let attach =
             || request.engine().as_user(request.user()).attach(request.service().paths.clone());
-        self.attachments.lock().entry(request.user().to_owned()).or_insert_with(attach).0.clone()
+        let mut attachment = self
+            .attachments
+            .lock()
+            .entry(request.user().to_owned())
+            .or_insert_with(attach)
+            .0
+            .clone();
+        attachment.may_answer = matches!(request.bearer, Bearer::User { mcp_only: false, .. });
+        attachment
     }
 
     fn capabilities(&self, request: &Request) -> Outcome<Value> {

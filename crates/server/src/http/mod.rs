@@ -142,22 +142,30 @@ fn router(shared: &Arc<Shared>) -> Router {
             };
         router.route(path, on(filter, handle))
     };
-    let shared = shared.clone();
-    let unknown = move |ConnectInfo(peer), request: extract::Request| {
-        let is_api = ["/api", "/mcp"].iter().any(|start| request.uri().path().starts_with(start));
-        let access = if is_api { Access::Api } else { Access::Console };
-        let handle = |_: &Request| {
-            Err(Problem::new(StatusCode::NOT_FOUND, "there is nothing at this address"))
-        };
-        guard::admit(
-            shared,
-            Route { method: Method::GET, path: "", access, handle },
-            peer,
-            Vec::new(),
-            request,
-        )
+    let refuse = |handle: fn(&Request) -> Outcome| {
+        let shared = shared.clone();
+        move |ConnectInfo(peer), request: extract::Request| {
+            let is_api =
+                ["/api", "/mcp"].iter().any(|start| request.uri().path().starts_with(start));
+            let access = if is_api { Access::Api } else { Access::Console };
+            guard::admit(
+                shared,
+                Route { method: Method::GET, path: "", access, handle },
+                peer,
+                Vec::new(),
+                request,
+            )
+        }
     };
-    routes().into_iter().fold(Router::new(), mount).fallback(unknown)
+    routes()
+        .into_iter()
+        .fold(Router::new(), mount)
+        .method_not_allowed_fallback(refuse(|_| {
+            Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this address takes another method"))
+        }))
+        .fallback(refuse(|_| {
+            Err(Problem::new(StatusCode::NOT_FOUND, "there is nothing at this address"))
+        }))
 }
 
 fn health(_: &Request) -> Outcome {

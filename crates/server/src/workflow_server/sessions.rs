@@ -259,7 +259,9 @@ impl Open<'_> {
             .filter(|name| steps.iter().all(|(step, _)| id(step) != Some(name)))
             .map(|name| format!("the manifest names `{name}`, which is no step"));
         let owed = steps.iter().filter(|(step, is_certain)| {
-            *is_certain && text(step, "kind") == Some("technique") && step.get("required").is_none()
+            *is_certain
+                && text(step, "kind") == Some("technique")
+                && step.get("required").is_none_or(|required| *required != false)
         });
         unknown
             .chain(

@@ -148,6 +148,11 @@ impl Args {
                 || !["agent_id", "session_index", "context_tokens", "activity_id"]
                     .contains(&key.as_str())
         });
+        if let Some((name, _)) =
+            args.iter().find(|(_, given)| given.as_f64().is_some_and(|number| number < 0.0))
+        {
+            return Err(Error::Usage(format!("the argument `{name}` cannot be negative")));
+        }
         bind_arguments(&declared, args.clone(), "argument")
             .map(|_| Self(args))
             .map_err(Error::Usage)

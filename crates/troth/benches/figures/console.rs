@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::{TROTH, compare, scratch, step, time};
 
-struct Site {
-    server: Child,
+pub(crate) struct Site {
+    pub server: Child,
     url: String,
     token: String,
 }
@@ -19,7 +19,7 @@ struct Site {
 pub(crate) fn run() {
     let folders = [scratch(), scratch()];
     let [large, small] = [(&folders[0], 100_000), (&folders[1], 1000)]
-        .map(|(folder, runs)| Site::with(folder.path(), runs));
+        .map(|(folder, runs)| Site::with(folder.path(), 10, runs - 10));
     for path in ["/", "/runs", "/runs?status=waiting", "/api/v1/runs", "/api/v1/inbox"] {
         compare(
             201,
@@ -30,15 +30,15 @@ pub(crate) fn run() {
 }
 
 impl Site {
-    /// The ten oldest runs wait for an answer.
-    fn with(folder: &Path, runs: usize) -> Self {
+    /// The waiting runs are the oldest.
+    pub(crate) fn with(folder: &Path, waiting: usize, completed: usize) -> Self {
         let (engine, asking) =
             step::prepare(folder, "      - { id: s, ask: Go?, options: [go] }\n");
-        (0..10).for_each(|_| {
+        (0..waiting).for_each(|_| {
             _ = engine.drive(engine.start(&asking, Default::default()).unwrap(), &()).unwrap()
         });
         let (engine, workflow) = step::prepare(folder, "      - { id: s, call: core.echo }\n");
-        (10..runs).for_each(|_| step::complete(&engine, &workflow, &()));
+        (0..completed).for_each(|_| step::complete(&engine, &workflow, &()));
         let (token, _) =
             engine.create_user_token("bench", Duration::from_secs(3600), false).unwrap();
 

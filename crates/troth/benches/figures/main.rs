@@ -13,9 +13,11 @@ mod check;
 mod console;
 mod gate;
 mod lane;
+mod peers;
 mod session;
 mod step;
 mod transcript;
+mod workers;
 
 use std::{
     process::{Command, Stdio},
@@ -26,7 +28,9 @@ const TROTH: &str = env!("CARGO_BIN_EXE_troth");
 
 fn main() {
     let benchmarks: &[(&str, fn())] = &[
-        ("step", step::run),
+        ("peers", peers::run),
+        ("flat", step::flat),
+        ("waiting", step::waiting),
         ("corpus", check::corpus),
         ("scale", check::scale),
         ("summary", gate::summary),
@@ -35,9 +39,15 @@ fn main() {
         ("lane", lane::run),
         ("session", session::run),
         ("console", console::run),
+        ("workers", workers::run),
     ];
-    let wanted: Vec<_> =
-        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let mut wanted: Vec<_> = std::env::args().skip(1).collect();
+    match wanted.first().map(String::as_str) {
+        Some(peers::CONTEND) => return peers::contend(&wanted[1..]),
+        Some(peers::INSIDE) => return peers::inside(&wanted[1]),
+        Some(workers::INSIDE) => return workers::inside(wanted[1].as_ref()),
+        _ => wanted.retain(|argument| !argument.starts_with('-')),
+    }
     for (name, benchmark) in benchmarks {
         if wanted.is_empty() || wanted.iter().any(|wanted| name.contains(wanted)) {
             println!("{name}");
@@ -49,6 +59,23 @@ fn main() {
 /// Beside the build, since `/tmp` may be memory, where a commit costs nothing.
 fn scratch() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+/// For a program and its arguments, which get an empty home and no network but a loopback.
+fn isolated(home: &std::path::Path) -> Command {
+    let mut command = Command::new("bwrap");
+    command.env_clear().env("HOME", home).env("PATH", "/usr/bin:/bin");
+    command.args([
+        "--dev-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "--unshare-net",
+        "--unshare-pid",
+        "--die-with-parent",
+    ]);
+    command
 }
 
 fn time<T>(work: impl FnOnce() -> T) -> Duration {
@@ -81,9 +108,13 @@ fn peak_memory(command: &Command) {
 
 /// The most that a live process has held, in megabytes.
 fn resident_peak(process: u32) -> u64 {
+    process_status(process, "VmHWM") * 1024 / 1_000_000
+}
+
+fn process_status(process: u32, field: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024 / 1_000_000
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
 }
 
 fn median(times: &mut [Duration]) -> Duration {

@@ -72,7 +72,7 @@ impl Call {
         console.answer(&action, render::action::result);
         let is_unfinished =
             action.action.is_some() && action.error.is_none() && action.handle.is_none();
-        Ok(if is_unfinished {
+        Ok(if is_unfinished || action.needs_approval {
             Exit::Unsettled
         } else {
             Exit::yes_if(action.allowed && action.error.is_none())

@@ -5,6 +5,7 @@ mod call;
 mod check;
 mod decision;
 mod init;
+mod install;
 mod lane;
 mod ledger;
 mod look;
@@ -91,6 +92,10 @@ pub(crate) enum Command {
     Key,
     /// Summarise an agent's transcript
     Transcript(audit::Transcript),
+    /// Say which optional programs are missing, and what each is for
+    Doctor,
+    /// Print a shell's completion script
+    Completions(install::Completions),
 }
 
 impl Command {
@@ -123,6 +128,8 @@ impl Command {
             Self::Token(command) => command.run(console),
             Self::Audit(command) => command.run(console),
             Self::Export(command) => command.run(console),
+            Self::Doctor => Ok(install::doctor(console)),
+            Self::Completions(command) => Ok(command.run(console)),
             Self::Key => audit::key(console),
             Self::Transcript(command) => command.run(console),
         }

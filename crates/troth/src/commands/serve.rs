@@ -2,6 +2,7 @@
 
 use std::{fmt::Write, path::PathBuf, sync::Arc};
 
+use jiff::tz::TimeZone;
 use serde_json::json;
 use troth_engine::{
     Result, Workflow,
@@ -69,7 +70,11 @@ impl Schedules {
         let (engine, mut schedules) = (engine()?, Vec::new());
         for path in &self.paths {
             for file in discover::files(path, discover::WORKFLOW)? {
-                schedules.extend(engine.schedule(&Workflow::open(&file)?)?);
+                let workflow = Workflow::open(&file)?;
+                if let Err(error) = workflow.checked() {
+                    console.note(&format!("warning: {} cannot run: {error}", file.display()));
+                }
+                schedules.extend(engine.schedule(&workflow)?);
             }
         }
         console.answer(&json!({ "schedules": schedules }), |_| match schedules.as_slice() {
@@ -83,14 +88,16 @@ impl Schedules {
 fn describe(
     ScheduleReport { workflow, cron, timezone, next, slots, .. }: &ScheduleReport,
 ) -> String {
+    let zone = TimeZone::get(timezone).unwrap_or(TimeZone::UTC);
+    let time = |slot| render::time_in(slot, zone.clone());
     let mut text = format!("{workflow}: {cron} in {timezone}\n");
-    next.iter().take(1).for_each(|slot| _ = writeln!(text, "  {}  next", render::time(*slot)));
+    next.iter().take(1).for_each(|slot| _ = writeln!(text, "  {}  next", time(*slot)));
     for slot in slots {
         let outcome = slot.run.as_ref().map_or_else(
             || format!("skipped: {}", slot.skipped.as_deref().unwrap_or_default()),
             |run| format!("run {run}"),
         );
-        _ = writeln!(text, "  {}  {outcome}", render::time(slot.slot));
+        _ = writeln!(text, "  {}  {outcome}", time(slot.slot));
     }
     text
 }

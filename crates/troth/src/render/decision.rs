@@ -45,6 +45,9 @@ pub(crate) fn receipt(receipt: &Receipt) -> String {
             }
         };
     }
+    if receipt.changes.is_empty() && receipt.old_digest != receipt.new_digest {
+        text += "  the files differ, but not in a contract or a route; steps are not compared\n";
+    }
     receipt.issues.iter().for_each(|issue| _ = writeln!(text, "  ✗ {issue}"));
     text + if receipt.passed { "passed" } else { "not passed" }
 }

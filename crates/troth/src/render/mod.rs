@@ -23,7 +23,11 @@ pub(crate) fn table<const N: usize>(
 }
 
 pub(crate) fn time(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    time_in(time, TimeZone::system())
+}
+
+pub(crate) fn time_in(time: Timestamp, zone: TimeZone) -> String {
+    time.to_zoned_datetime(zone).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 pub(crate) fn indent(text: &str, by: usize) -> String {

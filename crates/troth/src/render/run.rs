@@ -26,7 +26,10 @@ pub(crate) fn outcome(report: &RunReport) -> String {
     }
     text += &values(&report.outputs, usize::MAX);
     if let Some(worktree) = report.worktree.as_ref().filter(|_| report.status.is_final()) {
-        _ = writeln!(text, "The changes are on the branch troth/{run}, in {worktree}");
+        _ = writeln!(
+            text,
+            "Its changes are in the worktree {worktree}, whose branch is troth/{run}"
+        );
     }
     for each in &report.questions {
         _ = write!(text, "\n{}Answer with: troth answer {} OPTION\n", question(each), each.id);
@@ -40,6 +43,9 @@ pub(crate) fn outcome(report: &RunReport) -> String {
         }
         Status::Running if report.interrupted => {
             _ = writeln!(text, "Continue it with: troth resume {run}")
+        }
+        Status::Running if report.path.is_empty() => {
+            text += "It waits for a worker, or for a `troth serve` that serves its workflow.\n"
         }
         Status::Running => text += "Another process drives it.\n",
         _ => {}
@@ -116,6 +122,11 @@ pub(crate) fn inbox(Inbox { questions, unapplied }: &Inbox) -> String {
 }
 
 pub(crate) fn question(question: &QuestionReport) -> String {
+    question_with(question, |_| "-".to_owned())
+}
+
+/// `marker` is given each option's number.
+pub(crate) fn question_with(question: &QuestionReport, marker: fn(u32) -> String) -> String {
     let step = question.step.as_ref().map(|step| format!(" at {step}")).unwrap_or_default();
     let mut text = format!(
         "? {} ({}, {}{step})\n{}",
@@ -137,7 +148,8 @@ pub(crate) fn question(question: &QuestionReport) -> String {
             if option.label == option.id { String::new() } else { format!(": {}", option.label) };
         _ = writeln!(
             text,
-            "    {number}. {}{label}{}",
+            "    {} {}{label}{}",
+            marker(number),
             option.id,
             if option.note_required { " (needs a note)" } else { "" }
         );

@@ -83,8 +83,8 @@ fn the_official_sdks_drive_a_whole_run_in_both_revisions_and_transports() {
         let mut project = project().env("NODE_PATH", &modules);
         let site = is_remote.then(|| project.site(&[]));
         if let Some(site) = &site {
-            let token = project.token(&["ana", "--mcp-only"]);
-            project = project.env("MCP_URL", &format!("{}/mcp", site.url)).env("MCP_TOKEN", &token);
+            project =
+                project.env("MCP_URL", &format!("{}/mcp", site.url)).env("MCP_TOKEN", &site.token);
         }
         let seen = Ran::from(
             project.program(program).args([&fixture(client), TROTH, mode]).output().unwrap(),

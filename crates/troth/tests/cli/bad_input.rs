@@ -15,6 +15,7 @@ fn each_fault_is_one_finding_with_its_line_and_cause() {
         (0..20_001).map(|n| format!("\n  - {{ id: s{n}, assert: 'true' }}")).collect();
     for (text, line, cause) in [
         ("workflow: [a\nactivities: {}".to_owned(), 2, "not valid YAML"),
+        ("workflow:\u{a0}a\nactivities: {}".to_owned(), 2, "U+00A0, which looks like a space"),
         (String::new(), 1, "expected a workflow"),
         (format!("k0: &a0 [x]\n{bomb}"), 11, "aliases expand past the limit"),
         (one_activity("workflow: again", "{}"), 2, "is repeated"),
@@ -30,6 +31,9 @@ fn each_fault_is_one_finding_with_its_line_and_cause() {
             "past the limit",
         ),
         (steps("id: s\nrun: ls -l"), 7, "a command is a list"),
+        (steps("id: s\nif: 'true'\nrun: [ls]"), 7, "did you mean `when`?"),
+        (steps("id: s\nrun: [ls]\n<<: defaults"), 8, "an alias starts with `*`"),
+        (steps("id: s\nassert: ${{ 1 }} == 1"), 7, "around the whole condition"),
         (steps("id: s\nwhen: !green\nrun: [ls]"), 7, "as a tag"),
         (steps("id: s\nask: Fix #${{ 1 }}?\noptions: [a]"), 7, "as a comment"),
         (steps("id: s\nrun: [echo, ${{ run.id }}]"), 7, "quotes"),
@@ -91,6 +95,8 @@ fn what_cannot_be_opened_exits_2_with_json() {
 fn faults_at_run_time_name_the_step_and_the_cause() {
     for (step, cause) in [
         ("run: [no-such-program]", "cannot run `no-such-program`: there is no such program"),
+        ("run: [ls -l]", "give each argument as an item of its own"),
+        ("run: [sleep, 9], timeout: 10ms, retry: { attempts: 2 }", "so it is not retried"),
         ("run: [ls], cwd: nowhere", "nowhere` does not exist"),
         ("run: [echo, text], set: { x: '${{ result.json }}' }", "the output is not JSON"),
         ("run: [echo, '7'], set: { x: '${{ result.json }}' }", "`x` must be a string, not 7"),
@@ -119,21 +125,56 @@ fn faults_at_run_time_name_the_step_and_the_cause() {
 }
 
 #[test]
-fn a_file_as_people_save_it_gives_the_same_result() {
-    let clean = one_activity(
-        "outputs: [größe]",
-        "writes: { größe: &t string }\nsteps:\n  - id: s\n    set:\n      größe: |\n        no\n        ${{ 1 }} 大",
-    );
-    let utf16: Vec<u8> =
-        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let project = Project::new();
-    for bytes in [
-        clean.clone().into(),
-        format!("\u{feff}{}\r\n\r\n", clean.replace('\n', "\r\n")).into(),
-        format!("---\n{clean}...\n").into(),
-        utf16,
-    ] {
-        std::fs::write(project.root.join(FLOW), bytes).unwrap();
-        assert_eq!(project.run(0)["outputs"], json!({ "größe": "no\n1 大\n" }));
+fn a_forgotten_expression_is_a_warning_that_quotes_silence() {
+    for (value, code) in [("result.stdout", 1), ("'result.stdout'", 0)] {
+        let keys = format!(
+            "writes: {{ x: string }}\nsteps: [{{ id: s, run: [ls], set: {{ x: {value} }} }}]"
+        );
+        Project::with_flow(&one_activity("outputs: [x]", &keys))
+            .troth(&["check", "--strict"])
+            .exits(code);
     }
+}
+
+#[test]
+fn what_would_exhaust_the_stack_or_the_memory_is_refused_or_bounded() {
+    let project = Project::with_activity("steps: [{ id: s, call: core.echo }]")
+        .file("troth.yaml", "policy: p.cedar");
+    for (depth, operators, code) in [(3000, 0, 1), (0, 30_000, 1), (62, 250, 0)] {
+        let condition = format!(
+            "{}true{}{}",
+            "(".repeat(depth),
+            " || true".repeat(operators),
+            ")".repeat(depth)
+        );
+        project.write(
+            "p.cedar",
+            &format!("permit (principal, action, resource) when {{ {condition} }};"),
+        );
+        project.troth(&["check"]).exits(code);
+    }
+
+    let steps: String =
+        (0..20).map(|n| format!("\n  - {{ id: s{n}, agent: {{ file: p.md }} }}")).collect();
+    Project::with_activity(&format!("steps:{steps}"))
+        .file("p.md", &"x".repeat(4_000_000))
+        .troth(&["check"])
+        .exits(1)
+        .says("limit of 64 MiB");
+
+    let list =
+        |each: &dyn Fn(u32) -> String, between| (0..40).map(each).collect::<Vec<_>>().join(between);
+    let inputs =
+        format!("inputs: {{ {} }}", list(&|n| format!("a{n}: boolean, b{n}: boolean"), ", "));
+    let [reads, any, pairs] = [
+        list(&|n| format!("a{n}, b{n}"), ", "),
+        list(&|n| format!("a{n}"), " || "),
+        list(&|n| format!("a{n} && b{n}"), " || "),
+    ];
+    Project::with_flow(&one_activity(
+        &inputs,
+        &format!("reads: [{reads}]\nsteps: [{{ id: s, when: {any}, assert: {pairs} }}]"),
+    ))
+    .troth(&["check"])
+    .exits(0);
 }

@@ -40,6 +40,7 @@ fn a_read_is_safe_exactly_when_the_guards_say_so() {
         "when: flag, set: { val: 1 } ; when: '!flag', set: { val: 2 } ; assert: val > 0".to_owned(),
         "when: flag, set: { val: 1 } ; assert: '!has(val) || val > 0'".to_owned(),
         "when: flag, set: { val: 1 } ; assert: flag ; assert: val > 0".to_owned(),
+        "set: { list: [1, 2, 3] } ; for_each: list, steps: [{ id: t, set: { val: 1 } }] ; assert: size(list) < 5 && val > 0".to_owned(),
         "when: flag, set: { val: 1 } ; set: { done: '${{ !flag }}' } ; when: '!done', assert: val > 0".to_owned(),
         "when: flag, set: { val: 1 } ; when: '!has(val)', set: { val: 2 } ; assert: val > 0".to_owned(),
         "for_each: [1], steps: [{ id: t, set: { val: 1 } }] ; assert: val > 0".to_owned(),
@@ -57,6 +58,7 @@ fn a_read_is_safe_exactly_when_the_guards_say_so() {
         "run: [ls], set: { val: 1 }, on_error: {} ; assert: val > 0".to_owned(),
         "ask: q, options: [{ id: y, set: { val: 1 } }, n] ; assert: val > 0".to_owned(),
         "agent: p, returns: [opt] ; assert: opt > 0".to_owned(),
+        "agent: p, returns: [opt] ; when: '!has(opt)', set: { val: 1 } ; when: has(opt) && opt != null && opt > 3, assert: val > 0".to_owned(),
         "parallel: [[{ id: t, set: { val: 1 } }], [{ id: u, assert: val > 0 }]]".to_owned(),
         format!(
             "{LIST} ; for_each: list, steps: [{{ id: t, set: {{ val: 1 }} }}] ; assert: val > 0"

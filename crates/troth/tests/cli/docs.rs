@@ -73,6 +73,44 @@ fn the_manual_s_workflow_and_the_examples_are_clean() {
 }
 
 #[test]
+fn the_agents_example_is_a_sound_project() {
+    let project = Project::new().file("troth.yaml", yaml_blocks(&page("agents.md"))[0]);
+    project.troth(&["check", "--strict"]).exits(0);
+}
+
+#[test]
+fn every_command_and_flag_that_the_docs_name_exists() {
+    let pages = fs::read_dir(repository().join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([repository().join("README.md")]);
+    let (project, mut seen) = (Project::new(), std::collections::HashSet::new());
+    for page in pages
+        .filter(|path| path.extension().unwrap() == "md")
+        .map(|path| fs::read_to_string(path).unwrap())
+    {
+        let mentions = page.split("`troth ").skip(1).chain(page.split("\ntroth ").skip(1));
+        for mention in mentions
+            .map(|rest| rest.split(['`', '\n', '&', '#']).next().unwrap())
+            .filter(|mention| seen.insert(mention.to_string()))
+        {
+            let words: Vec<_> = mention.split([' ', '[', ']']).collect();
+            let depth = if ["decision", "lane", "ledger", "token"].contains(&words[0]) {
+                words.len().min(2)
+            } else {
+                1
+            };
+            let help = project.troth(&[&words[..depth], &["--help"]].concat()).exits(0).stdout;
+            words
+                .iter()
+                .filter(|word| word.starts_with("--"))
+                .for_each(|flag| assert_has(help.clone(), flag));
+        }
+    }
+    assert!(seen.len() > 40);
+}
+
+#[test]
 fn the_published_schemas_are_the_ones_that_init_wires_up() {
     let project = Project::new();
     project.troth(&["init"]).exits(0);

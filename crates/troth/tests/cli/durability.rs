@@ -145,3 +145,15 @@ fn a_full_disk_is_named_and_loses_nothing() {
         .says("audit: pass");
     assert_eq!(project.read("effects"), "x\ny\n");
 }
+
+#[test]
+fn a_parent_does_not_retry_a_child_whose_effect_is_in_doubt() {
+    let step = "{ id: s, run: [sh, -c, 'echo x >> effects; kill -9 $$'], on_error: { to: fail } }";
+    let project = Project::with_activity(
+        "steps: [{ id: s, call: inner, retry: { attempts: 3, backoff: 1ms } }]",
+    )
+    .file("troth.yaml", "capabilities: { inner: { class: write, workflow: inner.troth.yaml } }")
+    .file("inner.troth.yaml", &one_activity("", &format!("steps: [{step}]")));
+    assert_has(project.run(1)["error"].clone(), "so it is not retried");
+    assert_eq!(project.read("effects"), "x\n");
+}

@@ -50,3 +50,26 @@ fn the_listed_conformance_scenarios_pass() {
         assert!(each(&checks, "status").contains(&"SUCCESS"), "{}", ran.stdout);
     }
 }
+
+#[test]
+fn a_token_that_an_agent_can_read_answers_no_question() {
+    let project = Project::with_activity("steps: [{ id: q, ask: Go?, options: [go] }]");
+    let (run, site) = (project.run(3), project.site(&[]));
+    let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": { "elicitation": {} } });
+    let form = json!({ "form": { "action": "accept", "content": { "option": "go" } } });
+    let params = json!({ "name": "next", "arguments": { "run": id(&run) }, "requestState": question(&run), "inputResponses": form, "_meta": meta });
+    let message =
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }).to_string();
+    let headers = [
+        ("mcp-protocol-version", "2026-07-28"),
+        ("mcp-method", "tools/call"),
+        ("mcp-name", "next"),
+    ];
+    for (token, status) in
+        [(project.token(&["ana", "--mcp-only"]), "waiting"), (site.token.clone(), "completed")]
+    {
+        let reply: Value =
+            serde_json::from_str(&site.send(&token, "POST /mcp", &headers, &message).1).unwrap();
+        assert_eq!(reply["result"]["structuredContent"]["status"], status, "{reply}");
+    }
+}

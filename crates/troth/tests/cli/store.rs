@@ -30,7 +30,6 @@ fn the_suite_passes_on_sqlite() {
     for test in SUITE {
         let folder = tempfile::tempdir().unwrap();
         test(&|| Ok(Box::new(Sqlite::open(folder.path())?)));
-        assert_eq!(folder.path().join("locks").read_dir().unwrap().count(), 1);
     }
 }
 

@@ -17,7 +17,7 @@ use troth_drivers::{
     process::find_program,
 };
 use troth_gate::Permit;
-use troth_lane::guest::namespace::Confinement;
+use troth_lane::confine::Confinement;
 use troth_machine::{AgentReport, Command, Failure, Outcome, StoredFile};
 use troth_plan::{Agent, AgentTask, Harness, Map, Value};
 

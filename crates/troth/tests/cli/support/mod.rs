@@ -46,6 +46,20 @@ impl Project {
         Self { _folder: folder, root, home, env: Vec::new() }
     }
 
+    /// A folder of `tests/fixtures`.
+    pub(crate) fn copy_of(name: &str) -> Self {
+        let project = Self::new();
+        Ran::from(
+            project
+                .program("cp")
+                .args(["-r", &fixture(&format!("{name}/.")), "."])
+                .output()
+                .unwrap(),
+        )
+        .exits(0);
+        project
+    }
+
     pub(crate) fn with_flow(text: &str) -> Self {
         Self::new().file(FLOW, text)
     }

@@ -1,0 +1,56 @@
+//! `troth doctor` and `troth completions`: what follows an install.
+
+use std::fmt::Write;
+
+use clap::CommandFactory;
+use serde_json::json;
+use troth_engine::doctor::{self, Program};
+
+use crate::{
+    Cli,
+    console::{Console, Exit},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Completions {
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub(super) fn run(self, console: Console) -> Exit {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "troth", &mut script);
+        let script = String::from_utf8_lossy(&script);
+        console.answer(&json!({ "script": script }), |_| script.to_string());
+        Exit::Success
+    }
+}
+
+/// Only a ledger that cannot be used makes the answer no.
+pub(super) fn doctor(console: Console) -> Exit {
+    let (programs, has_cluster) = (doctor::programs(), cfg!(feature = "cluster"));
+    let ledger =
+        super::engine().and_then(|engine| engine.check_ledger()).map_err(|error| error.to_string());
+    let document = json!({ "ledger": ledger.as_ref().ok(), "error": ledger.as_ref().err(), "cluster": has_cluster, "programs": programs });
+    console.answer(&document, |_| {
+        let mut text = match &ledger {
+            Ok(place) => format!("✓ the ledger is at {place}\n"),
+            Err(error) => format!("✗ {error}\n"),
+        };
+        for Program { name, purpose, remedy, .. } in &programs {
+            _ = match remedy {
+                None => writeln!(text, "✓ {name}, for {purpose}"),
+                Some(remedy) => writeln!(
+                    text,
+                    "- {name} is missing, and is needed only for {purpose}\n    {remedy}"
+                ),
+            };
+        }
+        text + if has_cluster {
+            "✓ this build has `troth worker`"
+        } else {
+            "- this build has no `troth worker`, which needs `--features cluster`"
+        }
+    });
+    Exit::yes_if(ledger.is_ok())
+}

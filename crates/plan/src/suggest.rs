@@ -10,13 +10,29 @@ pub fn closest<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S
     let name = name.to_lowercase();
     candidates
         .into_iter()
-        .filter(|candidate| candidate.as_ref().len().abs_diff(name.len()) <= 4 * allowed)
+        .filter(|candidate| least_distance(&name, candidate.as_ref()) <= allowed)
         .map(|candidate| {
             (strsim::osa_distance(&name, &candidate.as_ref().to_lowercase()), candidate)
         })
         .filter(|(distance, _)| *distance <= allowed)
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, candidate)| candidate)
+}
+
+/// A quick lower bound: each edit mends at most one missing and one surplus ASCII character.
+fn least_distance(a: &str, b: &str) -> usize {
+    let mut surplus = [0_isize; 128];
+    for (text, sign) in [(a, 1), (b, -1)] {
+        for byte in text.bytes() {
+            if let Some(count) = surplus.get_mut(usize::from(byte.to_ascii_lowercase())) {
+                *count += sign;
+            }
+        }
+    }
+    let side = |sign: isize| {
+        surplus.iter().map(|count| (count * sign).max(0).unsigned_abs()).sum::<usize>()
+    };
+    side(1).max(side(-1)).max(a.chars().count().abs_diff(b.chars().count()))
 }
 
 /// Insertions, deletions, substitutions and swaps.
@@ -64,6 +80,14 @@ pub fn count(number: usize, noun: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_quick_bound_never_hides_a_close_name() {
+        let names = ["review", "reveiw", "reviews", "rview", "revue", "révue", "обзор", "обзр", ""];
+        for (a, b) in names.iter().flat_map(|a| names.map(|b| (a, b))) {
+            assert!(least_distance(a, b) <= distance(a, b), "{a} and {b}");
+        }
+    }
 
     #[test]
     fn suggests_only_what_is_close() {

@@ -174,5 +174,9 @@ impl Policy {
 }
 
 fn name(policies: &PolicySet, id: &PolicyId) -> String {
-    policies.annotation(id, "id").map_or_else(|| id.to_string(), str::to_owned)
+    // Cedar's own lookup runs its parser on the key, which costs more than the ruling did.
+    let mut annotations = policies.policy(id).into_iter().flat_map(|policy| policy.annotations());
+    annotations
+        .find(|(key, _)| *key == "id")
+        .map_or_else(|| id.to_string(), |(_, name)| name.to_owned())
 }

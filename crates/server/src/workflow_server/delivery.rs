@@ -27,8 +27,8 @@ const ORCHESTRATOR_GUIDANCE: [&str; 9] = [
 ];
 /// It links to the rest of a worker's guidance, each part at the point where it is needed.
 const WORKER_GUIDANCE: [&str; 2] = ["workflow-engine::activity-worker", "agent-conduct"];
-/// Later steps' techniques are fetched as they are reached, which many never are.
-const INLINED_CHARACTERS: usize = 6000;
+/// Techniques are inlined until a reply is about 10,000 tokens. Many later steps are never reached.
+const REPLY_CHARACTERS: usize = 40_000;
 const ACTIVITIES_IN_BATCH: usize = 3;
 const NOTE: &str = "For a technique step that is not in `step_techniques`, call `get_technique` with its `step_id` when you reach it. \
     Each link and each `from` is a `resource_id` for `get_resource`. `delivery: unchanged` marks text that you were given under that `content_hash`.";
@@ -179,8 +179,9 @@ impl Open<'_> {
             .get("bundleTechniques")
             .and_then(|setting| setting.get("maxChars")?.as_u64())
             .map_or(usize::MAX, |cap| cap as usize);
-        let (mut room, mut inlined, mut artifacts) =
-            (INLINED_CHARACTERS.min(tokens.saturating_mul(32) / 10), Map::new(), Map::new());
+        let taken = json!([guidance, chapter.document]).to_string().len();
+        let mut room = REPLY_CHARACTERS.saturating_sub(taken).min(tokens.saturating_mul(32) / 10);
+        let (mut inlined, mut artifacts) = (Map::new(), Map::new());
         for (step, is_certain) in chapter.steps() {
             let Some(technique) = self.technique(&chapter, step) else { continue };
             artifacts.extend(
@@ -191,9 +192,8 @@ impl Open<'_> {
             if is_certain && room > 0 {
                 let mut trial = parcel.clone();
                 let packed = self.bound(&mut trial, &technique, step);
-                // The first is inlined whatever its size, since it is about to be needed.
                 let size = packed.to_string().len();
-                if size <= cap && (size <= room || (inlined.is_empty() && size <= tokens)) {
+                if size <= cap.min(room) {
                     inlined.insert(text(step, "id").unwrap_or_default().to_owned(), packed);
                     parcel = trial;
                 }

@@ -297,6 +297,24 @@ fn a_worker_gets_composed_techniques_once_and_can_reach_what_they_link_to() {
 }
 
 #[test]
+fn a_technique_that_would_swell_the_reply_is_left_to_be_fetched() {
+    let project = bakery();
+    let long = format!(
+        "---\nmetadata:\n  version: 1.0.0\n---\n\n## Capability\n\n{}",
+        "Stoke it. ".repeat(4000)
+    );
+    project.write("corpus/meta/techniques/oven/heat.md", &long);
+    let mut editor = Editor::open(&project, &[]);
+    editor.go("mix", json!({}));
+    let reply = editor.attempt("get_activity", json!({ "context_tokens": 200_000 })).unwrap();
+    assert!(!reply.contains("Stoke it."));
+    assert_has(
+        editor.attempt("get_technique", json!({ "step_id": "heat" })).unwrap().as_str(),
+        "Stoke it.",
+    );
+}
+
+#[test]
 fn a_child_has_its_own_run_and_a_broken_workflow_does_not_start() {
     let project = bakery();
     let mut editor = Editor::open(&project, &[]);

@@ -195,12 +195,24 @@ impl Reader<'_> {
     fn conclude(mut self, exit: Exit, is_past_turns: bool, log: &str) -> Stretch {
         let program = Assignment::program(self.assignment.harness);
         let said = last_words(if self.stray.is_empty() { log } else { &self.stray });
+        let complaint = match &self.stretch.ending {
+            Ending::Failed(failure) => &failure.message,
+            Ending::Unknown => &said,
+            _ => "",
+        };
+        let has_lost_context = self.assignment.session.is_some()
+            && ["No conversation found", "no rollout found"]
+                .iter()
+                .any(|sign| complaint.contains(sign));
         let crashed = |how: String| {
             Ending::Failed(Failure::in_doubt(format!("`{program}` {how} before it finished{said}")))
         };
         self.stretch.ending = match (std::mem::take(&mut self.stretch.ending), exit) {
             _ if is_past_turns => Ending::OutOfTurns,
             (_, Exit::Halted(halt)) => Ending::Halted(halt),
+            _ if has_lost_context => Ending::Stalled(format!(
+                "`{program}` has no record of the conversation that this step continues; restore its home folder, or go to the user and machine that began it"
+            )),
             (Ending::Unknown, Exit::Signal(signal)) => {
                 crashed(format!("was killed by signal {signal}"))
             }

@@ -174,32 +174,18 @@ impl Open<'_> {
             WORKER_GUIDANCE.map(|reference| (META, reference)).into_iter().chain(listed).chain(own),
         );
 
-        let cap = chapter
-            .document
-            .get("bundleTechniques")
-            .and_then(|setting| setting.get("maxChars")?.as_u64())
-            .map_or(usize::MAX, |cap| cap as usize);
-        let taken = json!([guidance, chapter.document]).to_string().len();
-        let mut room = REPLY_CHARACTERS.saturating_sub(taken).min(tokens.saturating_mul(32) / 10);
-        let (mut inlined, mut artifacts) = (Map::new(), Map::new());
-        for (step, is_certain) in chapter.steps() {
-            let Some(technique) = self.technique(&chapter, step) else { continue };
-            artifacts.extend(
-                technique
-                    .artifacts()
-                    .map(|(id, name)| (id.clone(), json!({ "id": id, "name": name }))),
-            );
-            if is_certain && room > 0 {
-                let mut trial = parcel.clone();
-                let packed = self.bound(&mut trial, &technique, step);
-                let size = packed.to_string().len();
-                if size <= cap.min(room) {
-                    inlined.insert(text(step, "id").unwrap_or_default().to_owned(), packed);
-                    parcel = trial;
-                }
-                room = room.saturating_sub(size);
-            }
-        }
+        let techniques: Vec<_> = chapter
+            .steps()
+            .into_iter()
+            .filter_map(|(step, is_certain)| {
+                Some((step, is_certain, self.technique(&chapter, step)?))
+            })
+            .collect();
+        let artifacts: Map = techniques
+            .iter()
+            .flat_map(|(.., technique)| technique.artifacts())
+            .map(|(id, name)| (id.clone(), json!({ "id": id, "name": name })))
+            .collect();
         let contract = &activity.contract;
         let values: Map = contract
             .reads
@@ -222,6 +208,27 @@ impl Open<'_> {
             "contract": { "inferred": contract.is_inferred, "reads": contract.reads.keys().collect::<Vec<_>>(), "writes": writes, "values": values },
             "artifacts": artifacts.into_values().collect::<Value>(),
         })));
+
+        let cap = chapter
+            .document
+            .get("bundleTechniques")
+            .and_then(|setting| setting.get("maxChars")?.as_u64())
+            .map_or(usize::MAX, |cap| cap as usize);
+        let taken = json!([guidance, NOTE, definition]).to_string().len();
+        let mut room = REPLY_CHARACTERS.saturating_sub(taken).min(tokens.saturating_mul(32) / 10);
+        let mut inlined = Map::new();
+        for (step, _, technique) in techniques.iter().filter(|(_, is_certain, _)| *is_certain) {
+            let mut trial = parcel.clone();
+            let packed = self.bound(&mut trial, technique, step);
+            let size = packed.to_string().len();
+            if size > room {
+                break;
+            }
+            if size <= cap {
+                inlined.insert(text(step, "id").unwrap_or_default().to_owned(), packed);
+                (parcel, room) = (trial, room - size);
+            }
+        }
         let guidance = json!({ "techniques": guidance, "step_techniques": inlined, "step_techniques_note": NOTE });
 
         let name = activity.name.clone();

@@ -167,6 +167,25 @@ fn an_approval_suspends_the_agent_and_resuming_counts_nothing_twice() {
 }
 
 #[test]
+fn a_context_that_is_gone_stalls_the_step_until_it_is_back() {
+    for harness in Harness::both("") {
+        let waiting = harness.json(3, json!([call("wipe", json!({}))]), &["run", FLOW]);
+        let [home, away] = ["home", "away"].map(|name| harness.beside(name));
+        std::fs::rename(&home, &away).unwrap();
+        let script = json!([call("wipe", json!({})), submit(json!(1))]);
+        let stalled = harness.json(3, script.clone(), &["answer", question(&waiting), "approve"]);
+        assert_has(stalled["error"].clone(), "has no record of the conversation");
+        assert_eq!(harness.project.read("wiped"), "");
+
+        std::fs::remove_dir_all(&home).unwrap();
+        std::fs::rename(&away, &home).unwrap();
+        let run = harness.json(0, script, &["resume", id(&stalled)]);
+        assert_eq!(harness.project.read("wiped"), "once\n");
+        harness.project.assert_audit_passes(&run);
+    }
+}
+
+#[test]
 fn a_conversation_goes_on_across_steps_each_with_its_own_budget() {
     let keys = "conversation: c }\n  - { id: more, agent: Go on., conversation: c, returns: [count], limits: { cost_usd: 0.018 }";
     for harness in Harness::both(keys) {

@@ -49,6 +49,29 @@ fn an_agent_sees_only_its_contract_and_its_token_dies_with_its_step() {
 }
 
 #[test]
+fn an_approval_covers_only_the_arguments_that_the_person_saw() {
+    let project = project(&format!("{TROTH} mcp < request > reply; echo '{{\"count\": 1}}'"));
+    project.write(
+        "troth.yaml",
+        &project.read("troth.yaml").replace("class: write", "class: destructive"),
+    );
+    let ask_for = |text: &str| {
+        let params = json!({ "name": "call", "arguments": { "capability": "note", "args": { "text": text } } });
+        let request =
+            json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
+        project.write("request", &format!("{request}\n"));
+    };
+    ask_for("shown");
+    let first = project.run(3);
+    ask_for("swapped");
+    let second = project.json(3, &["answer", question(&first), "approve"]);
+    assert_eq!(second["questions"][0]["args"], json!({ "text": "swapped" }));
+    ask_for("shown");
+    project.assert_audit_passes(&project.json(0, &["answer", question(&second), "deny"]));
+    assert_eq!(project.read("notes"), "shown\n");
+}
+
+#[test]
 fn an_agent_cannot_act_as_a_person() {
     let project = project(&format!(
         "{TROTH} call other 2> said; {TROTH} answer last go 2>> said; echo '{{\"count\": 1}}'"

@@ -50,6 +50,7 @@ fn a_read_is_safe_exactly_when_the_guards_say_so() {
         format!("{LIST} ; for_each: list, steps: [{{ id: t, set: {{ val: 1 }} }}] ; when: size(list) > 0, assert: val > 0"),
         format!("{LIST} ; when: size(list) < 2, set: {{ val: 1 }} ; when: size(list) > 1, set: {{ val: 2 }} ; assert: val > 0"),
         format!("{LIST} ; for_each: list, concurrency: 2, steps: [{{ id: t, set: {{ val: 1 }} }}, {{ id: u, assert: val > 0 }}]"),
+        "parallel: [[{ id: t, for_each: [1], steps: [{ id: u, set: { val: 1 } }] }]] ; assert: val > 0".to_owned(),
     ] {
         assert_rules(&safe, &[]);
     }
@@ -58,6 +59,7 @@ fn a_read_is_safe_exactly_when_the_guards_say_so() {
         "run: [ls], set: { val: 1 }, on_error: {} ; assert: val > 0".to_owned(),
         "ask: q, options: [{ id: y, set: { val: 1 } }, n] ; assert: val > 0".to_owned(),
         "agent: p, returns: [opt] ; assert: opt > 0".to_owned(),
+        "when: flag, set: { val: 1 } ; for_each: [1], concurrency: 2, steps: [{ id: t, assert: val > 0 }]".to_owned(),
         "agent: p, returns: [opt] ; when: '!has(opt)', set: { val: 1 } ; when: has(opt) && opt != null && opt > 3, assert: val > 0".to_owned(),
         "parallel: [[{ id: t, set: { val: 1 } }], [{ id: u, assert: val > 0 }]]".to_owned(),
         format!(

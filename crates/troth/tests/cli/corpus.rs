@@ -93,7 +93,7 @@ fn the_reference_s_blind_spots_are_found_and_its_wrong_reports_are_not() {
     const LOAF: &str = "writes: [{ name: loaf, type: string }]";
     const EAT: &str = "{ kind: action, id: eat, actions: [{ action: log, message: '{loaf}' }] }";
     let action = |keys: &str| format!("steps: [{{ kind: action, id: s, {keys} }}]");
-    let cases: [(String, &[&str]); 11] = [
+    let cases: [(String, &[&str]); 12] = [
         (
             format!(
                 "variables: {{ reads: [oven_on], {LOAF} }}\nsteps: [{{ kind: technique, technique: 'bake::loaf' }}, {EAT}]"
@@ -132,6 +132,11 @@ fn the_reference_s_blind_spots_are_found_and_its_wrong_reports_are_not() {
             &["error read-before-write"],
         ),
         (action("when: late == soon"), &["warning read-before-write"]),
+        (
+            "variables: { writes: [{ name: late, type: number }] }\n".to_owned()
+                + &action("actions: [{ action: set, target: late }]"),
+            &["error conflicting-declaration"],
+        ),
         (action("when: oven_no"), &["warning unknown-name"]),
         (action("when: oven_on exists"), &["warning invalid-expression"]),
         (action("when: oven_on == hot"), &["warning type-mismatch"]),
@@ -145,6 +150,28 @@ fn the_reference_s_blind_spots_are_found_and_its_wrong_reports_are_not() {
             .collect();
         assert_eq!(found, expected, "{keys}\n{findings:#}");
     }
+}
+
+#[test]
+fn an_activity_outside_the_graph_may_write_at_any_time() {
+    let routes = "transitions: [{ to: c, condition: { type: simple, variable: paused, operator: ==, value: true } }, { to: b }]";
+    let project = small("");
+    let activity = |id: &str, keys: &str| format!("id: {id}\nversion: 1.0.0\nname: X\n{keys}\n");
+    let writes = "variables: { writes: [{ name: paused, type: boolean, defaultValue: false }] }\nsteps: [{ kind: action, id: s, actions: [{ action: set, target: paused, value: true }] }]";
+    project.write(
+        "w/activities/01-a.yaml",
+        &activity("a", &format!("variables: {{ reads: [paused] }}\n{routes}")),
+    );
+    let has_dead_route = || {
+        each(&project.troth(&["check", "--json"]).json()["findings"], "rule")
+            .contains(&"dead-route")
+    };
+
+    project.write("w/activities/03-c.yaml", &activity("c", writes));
+    assert!(has_dead_route());
+    project.write("w/activities/03-c.yaml", &activity("c", ""));
+    project.write("w/activities/04-d.yaml", &activity("d", writes));
+    assert!(!has_dead_route());
 }
 
 #[test]

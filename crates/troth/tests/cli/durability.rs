@@ -157,3 +157,22 @@ fn a_parent_does_not_retry_a_child_whose_effect_is_in_doubt() {
     assert_has(project.run(1)["error"].clone(), "so it is not retried");
     assert_eq!(project.read("effects"), "x\n");
 }
+
+#[test]
+fn a_child_that_a_person_marks_as_failed_may_still_have_taken_effect() {
+    let project = Project::with_activity(
+        "steps: [{ id: s, call: inner, retry: { attempts: 3, backoff: 1ms } }]",
+    )
+    .file("troth.yaml", "capabilities: { inner: { class: write, workflow: inner.troth.yaml } }")
+    .file(
+        "inner.troth.yaml",
+        &one_activity("", "steps: [{ id: s, run: [sh, -c, 'echo x >> effects; sleep 600'] }]"),
+    );
+    let running = project.spawn(&["run", FLOW]);
+    eventually("the step starts", || !project.read("effects").is_empty());
+    drop(running);
+    let waiting = project.json(3, &["resume", "last"]);
+    let failed = project.json(1, &["answer", question(&waiting), "fail"]);
+    assert_has(failed["error"].clone(), "so it is not retried");
+    assert_eq!(project.read("effects"), "x\n");
+}

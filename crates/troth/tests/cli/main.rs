@@ -26,6 +26,7 @@ mod ledger;
 mod mcp_http;
 mod ordinary_files;
 mod questions;
+mod reasoning;
 mod rehearsal;
 mod releases;
 mod schedules;

@@ -282,3 +282,13 @@ fn output_cannot_drive_the_terminal() {
         assert!(!ran.stdout.contains('\u{1b}') && !ran.stderr.contains('\u{1b}'));
     }
 }
+
+#[test]
+fn each_turn_of_nested_loops_has_an_idempotency_key_of_its_own() {
+    let effect = "{ id: effect, run: [sh, -c, 'echo $TROTH_IDEMPOTENCY_KEY >> keys'] }";
+    let project = Project::with_activity(&format!(
+        "steps: [{{ id: outer, for_each: [1, 2], as: row, steps: [{{ id: inner, for_each: [1, 2], steps: [{effect}] }}] }}]"
+    ));
+    project.assert_audit_passes(&project.run(0));
+    assert_eq!(project.read("keys").lines().collect::<std::collections::HashSet<_>>().len(), 4);
+}

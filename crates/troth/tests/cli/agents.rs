@@ -27,9 +27,13 @@ fn project(script: &str) -> Project {
         .file("after.sh", "")
 }
 
+fn note_request(text: &str) -> String {
+    tool_call(1, "call", &json!({ "capability": "note", "args": { "text": text } }))
+}
+
 #[test]
 fn an_agent_sees_only_its_contract_and_its_token_dies_with_its_step() {
-    let request = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "call", "arguments": { "capability": "note", "args": { "text": "x" } } } });
+    let request = note_request("x");
     let use_token = format!("echo '{request}' | TROTH_STEP=$(cat token) {TROTH} mcp");
     let project = project(&format!("cat > task; env > env; printf $TROTH_STEP > token; {use_token} > during; echo '{{\"count\": 1}}'")).env("THE_KEY", "hidden-key");
     project.write("after.sh", &format!("{use_token} 2> late; echo $? >> late"));
@@ -55,12 +59,7 @@ fn an_approval_covers_only_the_arguments_that_the_person_saw() {
         "troth.yaml",
         &project.read("troth.yaml").replace("class: write", "class: destructive"),
     );
-    let ask_for = |text: &str| {
-        let params = json!({ "name": "call", "arguments": { "capability": "note", "args": { "text": text } } });
-        let request =
-            json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
-        project.write("request", &format!("{request}\n"));
-    };
+    let ask_for = |text: &str| project.write("request", &(note_request(text) + "\n"));
     ask_for("shown");
     let first = project.run(3);
     ask_for("swapped");

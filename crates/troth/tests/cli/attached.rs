@@ -58,7 +58,7 @@ impl Client {
     /// The structured result, or the text of a refusal.
     fn call(&mut self, name: &str, arguments: &Value) -> Value {
         self.requests += 1;
-        let reply = self.send(&json!({ "jsonrpc": "2.0", "id": self.requests, "method": "tools/call", "params": { "name": name, "arguments": arguments } }).to_string());
+        let reply = self.send(&tool_call(self.requests, name, arguments));
         reply["result"]
             .get("structuredContent")
             .unwrap_or(&reply["result"]["content"][0]["text"])

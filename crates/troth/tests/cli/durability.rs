@@ -146,28 +146,23 @@ fn a_full_disk_is_named_and_loses_nothing() {
     assert_eq!(project.read("effects"), "x\ny\n");
 }
 
+fn parent_that_retries(child_step: &str) -> Project {
+    Project::with_activity("steps: [{ id: s, call: inner, retry: { attempts: 3, backoff: 1ms } }]")
+        .file("troth.yaml", "capabilities: { inner: { class: write, workflow: inner.troth.yaml } }")
+        .file("inner.troth.yaml", &one_activity("", &format!("steps: [{child_step}]")))
+}
+
 #[test]
 fn a_parent_does_not_retry_a_child_whose_effect_is_in_doubt() {
     let step = "{ id: s, run: [sh, -c, 'echo x >> effects; kill -9 $$'], on_error: { to: fail } }";
-    let project = Project::with_activity(
-        "steps: [{ id: s, call: inner, retry: { attempts: 3, backoff: 1ms } }]",
-    )
-    .file("troth.yaml", "capabilities: { inner: { class: write, workflow: inner.troth.yaml } }")
-    .file("inner.troth.yaml", &one_activity("", &format!("steps: [{step}]")));
+    let project = parent_that_retries(step);
     assert_has(project.run(1)["error"].clone(), "so it is not retried");
     assert_eq!(project.read("effects"), "x\n");
 }
 
 #[test]
 fn a_child_that_a_person_marks_as_failed_may_still_have_taken_effect() {
-    let project = Project::with_activity(
-        "steps: [{ id: s, call: inner, retry: { attempts: 3, backoff: 1ms } }]",
-    )
-    .file("troth.yaml", "capabilities: { inner: { class: write, workflow: inner.troth.yaml } }")
-    .file(
-        "inner.troth.yaml",
-        &one_activity("", "steps: [{ id: s, run: [sh, -c, 'echo x >> effects; sleep 600'] }]"),
-    );
+    let project = parent_that_retries("{ id: s, run: [sh, -c, 'echo x >> effects; sleep 600'] }");
     let running = project.spawn(&["run", FLOW]);
     eventually("the step starts", || !project.read("effects").is_empty());
     drop(running);

@@ -82,7 +82,7 @@ impl Editor {
             arguments["session_index"] = self.index.clone();
         }
         self.requests += 1;
-        writeln!(self.input, "{}", json!({ "jsonrpc": "2.0", "id": self.requests, "method": "tools/call", "params": { "name": name, "arguments": arguments } })).unwrap();
+        writeln!(self.input, "{}", tool_call(self.requests, name, &arguments)).unwrap();
         let mut line = String::new();
         self.output.read_line(&mut line).unwrap();
         let result = &serde_json::from_str::<Value>(&line).unwrap()["result"];

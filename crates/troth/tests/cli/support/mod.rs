@@ -267,6 +267,12 @@ pub(crate) fn id(run: &Value) -> &str {
     text(&run["run"])
 }
 
+/// An MCP request, on one line.
+pub(crate) fn tool_call(id: u32, name: &str, arguments: &Value) -> String {
+    let params = json!({ "name": name, "arguments": arguments });
+    json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params }).to_string()
+}
+
 pub(crate) fn question(run: &Value) -> &str {
     text(&run["questions"][0]["id"])
 }

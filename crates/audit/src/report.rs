@@ -33,6 +33,8 @@ pub enum Kind {
     LostWrite,
     NoProgress,
     BadSignature,
+    AlteredEvidence,
+    AlteredIndex,
 }
 
 #[derive(Clone, Debug, Serialize)]

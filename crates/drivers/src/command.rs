@@ -1,6 +1,6 @@
 //! Runs a program with no shell: `run` steps, and capabilities with a `command`.
 
-use std::{io, process::Command};
+use std::io;
 
 use serde_json::json;
 use troth_gate::{Driver, Permit};
@@ -8,14 +8,17 @@ use troth_machine::{Failure, Outcome, Output};
 use troth_plan::{
     ExitCodes, Map, Value,
     expr::Entry,
+    json,
     limits::{MIB, STREAM_BYTES},
     value,
 };
 
-use crate::{
-    Setting, evaluate,
-    process::{Exit, Stream, Supervised},
+use troth_sys::{
+    git,
+    process::{Exit, Program, Stream, Supervised},
 };
+
+use crate::{Captured, Printed, Setting, evaluate, halted};
 
 pub struct CommandDriver<'a> {
     pub setting: Setting<'a>,
@@ -39,42 +42,15 @@ impl<E> Driver<E> for CommandDriver<'_> {
     }
 }
 
-/// What is kept of one stream.
-#[derive(Default)]
-pub struct Captured {
-    bytes: Vec<u8>,
-    pub is_cut: bool,
-}
-
-impl Captured {
-    pub fn push(&mut self, bytes: &[u8]) {
-        let (kept, dropped) = bytes.split_at(bytes.len().min(STREAM_BYTES - self.bytes.len()));
-        self.bytes.extend(kept);
-        self.is_cut |= !dropped.is_empty();
-    }
-
-    /// With secrets masked.
-    pub fn text(&self, setting: Setting<'_>) -> String {
-        let text = setting.secrets.mask(&String::from_utf8_lossy(&self.bytes)).into_owned();
-        // The cut may have fallen inside a secret, where the mask cannot know it.
-        let safe = if self.is_cut {
-            text.floor_char_boundary(text.len().saturating_sub(16 * 1024))
-        } else {
-            text.len()
-        };
-        text[..safe].to_owned()
-    }
-}
-
 /// Builds the process that a request's `argv`, `cwd` and `env` describe.
-pub fn prepare(request: &Map, setting: Setting<'_>) -> Result<Command, Failure> {
+pub fn prepare(request: &Map, setting: Setting<'_>) -> Result<Program, Failure> {
     let mut argv = request
         .get("argv")
         .and_then(Value::as_array)
         .into_iter()
         .flatten()
         .map(|word| value::text(word).into_owned());
-    let mut command = Command::new(argv.next().unwrap_or_default());
+    let mut command = Program::new(argv.next().unwrap_or_default());
     let cwd = request
         .get("cwd")
         .map_or_else(|| setting.workdir.to_owned(), |cwd| setting.workdir.join(&*value::text(cwd)));
@@ -84,35 +60,37 @@ pub fn prepare(request: &Map, setting: Setting<'_>) -> Result<Command, Failure> 
             cwd.display()
         )));
     }
-    setting
-        .secrets
-        .variables()
-        .chain(["TROTH_TOKEN"])
-        .for_each(|variable| _ = command.env_remove(variable));
+    command.without(setting.secrets.variables()).without(["TROTH_TOKEN"]);
+    if setting.is_in_worktree {
+        command.without(git::REPOSITORY_VARIABLES);
+    }
+    if let Some(folder) = setting.run_folder {
+        command.occupying(folder);
+    }
     command
         .args(argv)
         .env("PWD", &cwd)
         .current_dir(cwd)
         .env("TROTH_IDEMPOTENCY_KEY", setting.idempotency_key);
-    command.envs(setting.secrets.resolve(request.get("env")).map_err(Failure::new)?);
+    for (name, value) in setting.secrets.resolve(request.get("env")).map_err(Failure::new)? {
+        command.env(name, value);
+    }
     Ok(command)
 }
 
-fn why_not_found(command: &Command) -> &'static str {
-    let program = command.get_program().to_string_lossy();
-    match crate::process::find_program(&program, command.get_current_dir().unwrap_or(".".as_ref()))
-    {
+fn why_not_found(command: &Program) -> &'static str {
+    match command.find() {
         Some(_) => "the interpreter on its `#!` line is missing, or that line ends in CRLF",
-        None if program.contains(' ') => {
+        None if command.name().contains(' ') => {
             "there is no such program; give each argument as an item of its own"
         }
         None => "there is no such program; install it, or mend its name or `PATH`",
     }
 }
 
-pub fn spawn(command: &mut Command) -> Result<Supervised, Failure> {
-    Supervised::spawn(command).map_err(|error| {
-        let program = command.get_program().display();
+pub fn spawn(command: &Program) -> Result<Supervised, Failure> {
+    command.spawn().map_err(|error| {
+        let program = command.name();
         let (cause, code) = match error.kind() {
             io::ErrorKind::NotFound => (why_not_found(command).to_owned(), 127),
             io::ErrorKind::ArgumentListTooLong => {
@@ -128,15 +106,15 @@ pub fn spawn(command: &mut Command) -> Result<Supervised, Failure> {
 }
 
 pub fn run(request: &Map, ok: &ExitCodes, setting: Setting<'_>) -> Result<Output, Failure> {
-    let mut command = prepare(request, setting)?;
-    let program = format!("`{}`", command.get_program().display());
+    let command = prepare(request, setting)?;
+    let program = format!("`{}`", command.name());
     let input = request.get("stdin").map(value::text).unwrap_or_default();
-    complete(&mut command, &program, &input, ok, setting)
+    complete(&command, &program, &input, ok, setting)
 }
 
 /// Runs a prepared process to its end. Messages call it `program`.
 pub fn complete(
-    command: &mut Command,
+    command: &Program,
     program: &str,
     input: &str,
     ok: &ExitCodes,
@@ -147,18 +125,25 @@ pub fn complete(
         if stream == Stream::Out { out.push(bytes) } else { err.push(bytes) }
     };
     let exit = spawn(command)?.finish(input.as_bytes(), setting.bounds, capture);
-    let (stdout, stderr) = (out.text(setting), err.text(setting));
+    let [out, err] = [(out, "stdout"), (err, "stderr")].map(|(captured, stream)| {
+        let printed = captured.printed(setting.secrets);
+        if printed.is_mended {
+            setting.warnings.not_utf8(&format!("the {stream} of {program}"));
+        }
+        printed
+    });
     let (mut failure, code) = match exit {
         Ok(Exit::Code(code)) if ok.accepts(code.into()) => {
-            return Ok(output(code, (stdout, out.is_cut), (stderr, err.is_cut)));
+            return Ok(output(code, &out, &err));
         }
         Ok(Exit::Code(code)) => (Failure::new(format!("{program} exited with code {code}")), code),
         Ok(Exit::Signal(signal)) => {
             (Failure::in_doubt(format!("{program} was killed by signal {signal}")), 128 + signal)
         }
-        Ok(Exit::Halted(halt)) => (halt.failure(program), 124),
+        Ok(Exit::Halted(halt)) => (halted(program, halt), 124),
         Err(error) => (Failure::in_doubt(format!("lost track of {program}: {error}")), -1),
     };
+    let (stdout, stderr) = (out.text, err.text);
     failure.message += &last_words(if stderr.trim().is_empty() { &stdout } else { &stderr });
     failure.details =
         value::into_map(json!({ "stdout": stdout, "stderr": stderr, "exit_code": code }));
@@ -166,15 +151,12 @@ pub fn complete(
 }
 
 /// The result of a command that ended in this way.
-pub fn output(
-    code: i32,
-    (stdout, is_out_cut): (String, bool),
-    (stderr, is_err_cut): (String, bool),
-) -> Output {
+pub fn output(code: i32, out: &Printed, err: &Printed) -> Output {
+    let (stdout, stderr) = (&out.text, &err.text);
     let cut = || format!("the output was cut off at the limit of {} MiB", STREAM_BYTES / MIB);
     let whole = |value: &dyn Fn() -> Value, is_cut| if is_cut { Err(cut()) } else { Ok(value()) };
-    let json = whole(&|| Value::Null, is_out_cut).and_then(|_| {
-        serde_json::from_str(stdout.trim_start_matches('\u{feff}')).map_err(|error| {
+    let json = whole(&|| Value::Null, out.is_cut).and_then(|_| {
+        json::parse_result(stdout).map_err(|error| {
             let masked = if stdout.contains("***") {
                 ", perhaps because a secret in it was masked"
             } else {
@@ -184,10 +166,10 @@ pub fn output(
         })
     });
     let parts = [
-        ("stdout", whole(&|| stdout.as_str().into(), is_out_cut)),
-        ("stderr", whole(&|| stderr.as_str().into(), is_err_cut)),
+        ("stdout", whole(&|| stdout.as_str().into(), out.is_cut)),
+        ("stderr", whole(&|| stderr.as_str().into(), err.is_cut)),
         ("exit_code", Ok(code.into())),
-        ("lines", whole(&|| stdout.lines().collect(), is_out_cut)),
+        ("lines", whole(&|| stdout.lines().collect(), out.is_cut)),
         ("json", json),
     ];
     let (mut fields, mut withheld) = (Map::new(), Vec::new());

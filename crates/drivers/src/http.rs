@@ -1,21 +1,20 @@
 //! Capabilities with an `http` request.
 
-use std::{
-    io::{self, Read},
-    sync::mpsc,
-};
+use std::io::{self, Read};
 
 use troth_gate::{Driver, Permit};
 use troth_machine::{Failure, Outcome};
 use troth_plan::{
     Map, Value,
     expr::Entry,
+    json,
     limits::{MIB, VALUE_BYTES},
     value,
 };
-use ureq::http::{Request, Response};
+use troth_sys::{Bounds, Halt, wake};
+use ureq::http::{Request, Response, StatusCode};
 
-use crate::{Bounds, Halt, Setting, command::last_words, evaluate};
+use crate::{Setting, command::last_words, evaluate, halted};
 
 pub struct HttpDriver<'a> {
     pub setting: Setting<'a>,
@@ -56,20 +55,18 @@ impl HttpDriver<'_> {
         }
         let body = body.map(value::text).unwrap_or_default().into_owned();
         let response = exchange(method, &url, &headers, body, self.setting.bounds, |response| {
-            read_text(response.body_mut().as_reader())
+            read_body(response.body_mut().as_reader())
         })?;
-        let (status, text) = (response.status(), self.setting.secrets.mask(response.body()));
+        let text = self.setting.warnings.decode(response.body(), "the response");
+        let (status, text) = (response.status(), self.setting.secrets.mask(&text));
         if !status.is_success() {
             let hint = if status.is_redirection() { " (redirects are not followed)" } else { "" };
-            // A gateway that gave up may have passed the request on.
-            let in_doubt = matches!(status.as_u16(), 502 | 504);
             return Err(Failure {
-                in_doubt,
+                in_doubt: is_from_gateway(status),
                 ..Failure::new(format!("{method} {url} gave {status}{hint}{}", last_words(&text)))
             });
         }
-        Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .unwrap_or_else(|_| text.into()))
+        Ok(json::parse_result(&text).unwrap_or_else(|_| text.into()))
     }
 }
 
@@ -87,7 +84,12 @@ pub fn post_json(
     }
 }
 
-pub(crate) fn read_text(body: impl Read) -> io::Result<String> {
+/// A gateway that gave up may have passed the request on. 520 and 524 are Cloudflare's 502 and 504.
+pub(crate) fn is_from_gateway(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 502 | 504 | 520 | 524)
+}
+
+pub(crate) fn read_body(body: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if body.take(VALUE_BYTES as u64 + 1).read_to_end(&mut bytes)? > VALUE_BYTES {
         return Err(io::Error::other(format!(
@@ -95,7 +97,7 @@ pub(crate) fn read_text(body: impl Read) -> io::Result<String> {
             VALUE_BYTES / MIB
         )));
     }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(bytes)
 }
 
 /// One request, on a thread of its own so that a stop need not wait for the server.
@@ -122,7 +124,7 @@ pub(crate) fn exchange<T: Send + 'static>(
         .http_status_as_error(false)
         .user_agent("troth");
     let agent = config.timeout_global(Some(bounds.time_left())).build().new_agent();
-    let (sender, receiver) = mpsc::channel();
+    let (sender, receiver) = wake::channel();
     std::thread::spawn(move || {
         let has_body =
             !body.is_empty() || matches!(request.method().as_str(), "POST" | "PUT" | "PATCH");
@@ -133,10 +135,10 @@ pub(crate) fn exchange<T: Send + 'static>(
             }),
         )
     });
-    match bounds.receive(&receiver).map_err(|halt| halt.failure(&subject))? {
+    match bounds.receive(&receiver).map_err(|halt| halted(&subject, halt))? {
         Some(Ok(response)) => Ok(response),
         Some(Err(ureq::Error::Timeout(_))) => {
-            Err(Halt::TimedOut(bounds.timeout()).failure(&subject))
+            Err(halted(&subject, Halt::TimedOut(bounds.timeout())))
         }
         Some(Err(error)) => Err(Failure {
             in_doubt: may_have_arrived(&error),

@@ -1,11 +1,9 @@
 //! What a person may append to a run without holding its lock: an answer, or a cancel.
 
-use troth_machine::{
-    Answer, Caller, Channel, Command, Principal, Question, Source, Status, option,
-};
-use troth_plan::Type;
+use troth_machine::{Answer, Caller, Channel, Question, Refusal, Status, option};
+use troth_plan::{Type, value};
 
-use crate::{Engine, Error, Result, journal::Journal, secrets_of};
+use crate::{Engine, Error, Result, mailbox::Message, secrets_of};
 
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
@@ -25,10 +23,10 @@ impl Engine {
         let not_found = || Error::not_found("question", &question);
         let run = Question::run_of(&question).ok_or_else(not_found)?;
         self.store.run(run)?.ok_or_else(not_found)?;
-        let mut journal = Journal::load(self, run)?;
-        let secrets = secrets_of(&journal.run.definition.project);
+        let opening = self.opening(run)?;
+        let secrets = secrets_of(&opening.definition.project);
         let typed = |(name, text): &(String, String)| {
-            let ty = journal.run.declaration(name).map_or(&Type::Any, |declared| &declared.ty);
+            let ty = opening.declaration(name).map_or(&Type::Any, |declared| &declared.ty);
             (name.clone(), ty.parse(&secrets.mask(text)))
         };
         let answer = Answer {
@@ -39,17 +37,16 @@ impl Engine {
             set: reply.set.iter().map(typed).collect(),
             channel: reply.channel,
         };
-        let mut roles = self.policy(&journal.run).roles(&self.user).to_vec();
+        for (name, each) in &answer.set {
+            value::check_limits(each)
+                .map_err(|problem| Refusal::Invalid(format!("`{name}` {problem}")))?;
+        }
+        let mut roles = self.policy(&opening).roles(&self.user).to_vec();
         // A test case stands for whoever may answer.
-        roles.extend(
-            journal
-                .run
-                .questions
-                .iter()
-                .flat_map(|question| question.roles.clone())
-                .filter(|_| self.is_rehearsal()),
-        );
-        self.append_as_person(&mut journal, &Command::Answer { answer, roles })?;
+        if self.is_rehearsal() {
+            roles.extend(self.run(run)?.questions.into_iter().flat_map(|question| question.roles));
+        }
+        self.tell(&opening, Message::Answer { answer, roles })?;
         self.topmost(run)
     }
 
@@ -59,8 +56,23 @@ impl Engine {
         }
         let run = self.resolve(given)?;
         self.store.run(&run)?.ok_or_else(|| Error::not_found("question", given))?;
-        match self.open_questions(&self.run(&run)?)?.as_slice() {
-            [only] => Ok(only.id.clone()),
+        // The index is enough unless the question may be a child run's.
+        let mut open: Vec<_> = self
+            .store
+            .questions()?
+            .into_iter()
+            .filter(|open| open.run == run)
+            .map(|open| open.question.id)
+            .collect();
+        if self.opening(&run)?.definition.reachable_plans().into_iter().nth(1).is_some() {
+            open = self
+                .open_questions(&self.run(&run)?)?
+                .into_iter()
+                .map(|question| question.id)
+                .collect();
+        }
+        match open.as_slice() {
+            [only] => Ok(only.clone()),
             [] => Err(Error::Denied(format!("run {run} has no open question"))),
             _ => Err(Error::Usage(format!(
                 "run {run} has several open questions; name one from `troth inbox`"
@@ -81,16 +93,20 @@ impl Engine {
                 Err(error) => return Err(error),
             }
         }
-        run.awaited_children().iter().try_for_each(|(_, child)| self.retry_stalled(child))
+        run.awaited_children().iter().try_for_each(|child| self.retry_stalled(child))
     }
 
-    /// Records a cancel. Whoever drives the run next stops its effects and runs `finally`.
-    pub fn cancel(&self, run: &str) -> Result<()> {
-        self.cancel_because(run, format!("cancelled by {}", self.user))
+    /// Records a cancel. Whoever drives the run next stops its effects and unless it `is_forced` runs `finally`.
+    pub fn cancel(&self, run: &str, is_forced: bool) -> Result<()> {
+        self.cancel_because(run, format!("cancelled by {}", self.user), is_forced)
     }
 
-    pub(crate) fn cancel_because(&self, run: &str, reason: String) -> Result<()> {
-        self.append_as_person(&mut Journal::load(self, run)?, &Command::Cancel { reason })
+    pub(crate) fn cancel_because(&self, run: &str, reason: String, is_forced: bool) -> Result<()> {
+        self.tell(&self.opening(run)?, Message::Cancel { reason, is_forced })
+    }
+
+    pub fn is_driven(&self, run: &str) -> Result<bool> {
+        Ok(self.store.is_locked(run)?)
     }
 
     pub fn status(&self, run: &str) -> Result<Status> {
@@ -99,15 +115,9 @@ impl Engine {
 
     /// The run itself, or for a child run the one at the top of its callers.
     pub fn topmost(&self, run: &str) -> Result<String> {
-        match &self.run(run)?.start.caller {
+        match &self.opening(run)?.start.caller {
             Caller::Parent { run: parent, .. } => self.topmost(parent),
             _ => Ok(run.to_owned()),
         }
-    }
-
-    fn append_as_person(&self, journal: &mut Journal<'_>, command: &Command) -> Result<()> {
-        journal.transact(&(), |journal| {
-            journal.apply_as(Source::Person, Principal::User(self.user.clone()), command)
-        })
     }
 }

@@ -161,7 +161,7 @@ impl Engine {
             decisions: Vec::new(),
         };
         let mut journal =
-            Journal::begin(self, run_id(&index), edition.definition.clone(), start, pinned);
+            Journal::begin(self, run_id(&index), edition.definition.clone(), start, pinned)?;
         journal.transact(&(), |_| Ok(()))?;
         Ok(Session {
             lock: self.store.try_lock(&journal.run.id)?,

@@ -102,7 +102,8 @@ impl Engine {
             step: "call".to_owned(),
             iteration: Vec::new(),
         };
-        let verdict = self.rule(run, &site, &mut call, Occasion::DryRun)?.verdict();
+        let verdict =
+            self.rule(run, &site, &mut call, Occasion::DryRun, &mut Vec::new())?.verdict();
         let capability = run.definition.project.capabilities.get(&call.capability);
         let driver = capability
             .and_then(|each| each.drivers.first())
@@ -120,10 +121,6 @@ impl Engine {
             action.result = Value::Null;
         }
         Ok(action)
-    }
-
-    pub(crate) fn explain_to_caller(&self, run: &str, seq: u64, view: View) -> Result<Action> {
-        self.describe(&self.run(run)?, &self.records(run)?, seq, view)
     }
 
     fn describe(&self, run: &Run, records: &[Record], seq: u64, view: View) -> Result<Action> {
@@ -217,7 +214,7 @@ impl Engine {
         refusal: impl Fn(&Site, &Call) -> Result<Option<String>>,
     ) -> Result<Value> {
         let handle = action_id(&run.id, seq);
-        let records = self.records_from(&run.id, seq)?;
+        let records = self.records_in(&run.id, seq..seq.max(run.length))?;
         let call = records.first().and_then(|record| call_in(&record.event));
         let value = records.iter().find_map(|record| {
             record.event.trace().filter(|trace| trace.call == seq)?.value.as_ref()
@@ -228,10 +225,6 @@ impl Engine {
             return Err(Error::Denied(format!("the handle `{handle}` is closed: {reason}")));
         }
         firewall::expand(value, permitted_fields(run, call), query).map_err(Error::Denied)
-    }
-
-    fn records_from(&self, run: &str, first: u64) -> Result<Vec<Record>> {
-        Ok(self.records(run)?.into_iter().skip(first as usize).collect())
     }
 }
 

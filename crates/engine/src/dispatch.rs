@@ -97,8 +97,8 @@ impl Engine {
             run => run?,
         };
         let has_waited = Timestamp::now().duration_since(run.updated_at) > WAIT_FOR_OWNER;
-        let may_end_anywhere =
-            run.is_aborting() && (has_waited || run.definition.plan.finally.is_none());
+        let may_end_anywhere = run.is_aborting()
+            && (has_waited || run.is_forced || run.definition.plan.finally.is_none());
         if !may_end_anywhere {
             self.check_folders(&run)?;
         }
@@ -114,7 +114,7 @@ impl Engine {
         })
     }
 
-    /// The runs that nobody drives and that are running, or have something due.
+    /// The runs that nobody drives and that are running, have something due, or are owed a notice.
     pub(crate) fn unattended(&self, is_known: impl Fn(&RunEntry) -> bool) -> Result<Vec<RunEntry>> {
         let with = |status, due_by| {
             self.store.runs(&RunFilter {
@@ -129,6 +129,7 @@ impl Engine {
             .into_iter()
             .rev()
             .chain(with(Status::Waiting, Some(Timestamp::now()))?)
+            .chain(self.owed_notices()?)
         {
             if !is_known(&entry) && !self.store.is_locked(&entry.id)? {
                 found.push(entry);
@@ -184,7 +185,7 @@ impl Engine {
     /// The child runs that a run waits for, and theirs.
     fn awaited(&self, run: &Run) -> Result<Vec<Run>> {
         let mut all = Vec::new();
-        for (_, child) in run.awaited_children() {
+        for child in run.awaited_children() {
             let child = self.run(&child)?;
             all.extend(self.awaited(&child)?);
             all.push(child);

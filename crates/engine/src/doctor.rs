@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use troth_drivers::{harness::Assignment, process::find_program};
+use troth_drivers::harness::Assignment;
 use troth_lane::guest::namespace;
 use troth_plan::Harness;
+use troth_sys::process::find_program;
 
 /// The JSON keys here are a promise.
 #[derive(Debug, Serialize)]

@@ -1,6 +1,6 @@
 //! The variables that choose a ledger.
 
-use std::{env, sync::Arc, time::Duration};
+use std::{env, fs, sync::Arc, time::Duration};
 
 use troth_ledger::{Postgres, PostgresSettings, Sqlite, Store};
 use troth_plan::duration;
@@ -9,6 +9,9 @@ use crate::{Error, Home, Result};
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
+/// In a state folder, says that its runs may be in PostgreSQL.
+const SHARED_MARKER: &str = "ledger.shared";
+
 /// An empty variable counts as unset.
 pub fn setting(name: &str) -> Option<String> {
     env::var(name).ok().filter(|text| !text.is_empty())
@@ -16,7 +19,7 @@ pub fn setting(name: &str) -> Option<String> {
 
 pub(crate) fn store(home: &Home) -> Result<Arc<dyn Store>> {
     let Some(url) = setting("TROTH_DATABASE_URL") else {
-        return Ok(Arc::new(Sqlite::open(home.path())?));
+        return own_store(home);
     };
     let usual = PostgresSettings::default();
     let settings = PostgresSettings {
@@ -33,7 +36,26 @@ pub(crate) fn store(home: &Home) -> Result<Arc<dyn Store>> {
         )?
         .unwrap_or(usual.lease),
     };
-    Ok(Arc::new(Postgres::open(&url, settings)?))
+    let store = Postgres::open(&url, settings)?;
+    let marker = home.path().join(SHARED_MARKER);
+    fs::write(&marker, "").map_err(Error::io("write", &marker))?;
+    Ok(Arc::new(store))
+}
+
+/// Starting afresh beside the folders of earlier runs would hide that their record is lost.
+pub(crate) fn own_store(home: &Home) -> Result<Arc<dyn Store>> {
+    let (file, runs) = (home.path().join(Sqlite::FILE), home.runs_folder());
+    let has_runs = || runs.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    let is_expected = file.exists() || !home.path().join(SHARED_MARKER).exists();
+    // In this order, since another process may be making both right now.
+    if is_expected && has_runs() && Sqlite::is_blank(home.path()) {
+        return Err(Error::Setup(format!(
+            "the ledger `{}` is missing or empty, though `{}` holds the folders of earlier runs; restore it, set `TROTH_DATABASE_URL` if they are in PostgreSQL, or move that folder away to begin again",
+            file.display(),
+            runs.display()
+        )));
+    }
+    Ok(Arc::new(Sqlite::open(home.path())?))
 }
 
 fn parsed<T>(name: &str, parse: fn(&str) -> Option<T>, expected: &str) -> Result<Option<T>> {

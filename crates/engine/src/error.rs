@@ -15,6 +15,8 @@ pub enum Error {
     #[error(transparent)]
     Read(#[from] troth_load::ReadError),
     #[error(transparent)]
+    Unstorable(#[from] troth_ledger::chain::Unstorable),
+    #[error(transparent)]
     Refused(#[from] Refusal),
     /// The files have errors.
     #[error("{}", .0.first_error())]

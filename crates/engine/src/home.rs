@@ -3,6 +3,7 @@
 use std::{
     env,
     fs::{self, DirBuilder, Permissions},
+    io::Write,
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -38,13 +39,40 @@ impl Home {
         open().map(Self).map_err(Error::io("use the state folder", path))
     }
 
+    /// Refuses a process that an agent step of this state folder has started. This stops a slip;
+    /// only confinement stops an agent that sets out to get round it.
+    pub fn refuse_agents(&self) -> Result<()> {
+        if env::var_os(crate::drive::agent::HOME_VARIABLE).is_some_and(|home| home == self.path()) {
+            return Err(Error::Denied(
+                "an agent cannot act as a person; use the tools of its step".to_owned(),
+            ));
+        }
+        Ok(())
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }
 
     /// Holds everything of one run that is not in the ledger.
     pub(crate) fn run_folder(&self, run: &str) -> PathBuf {
-        self.0.join("runs").join(run)
+        self.runs_folder().join(run)
+    }
+
+    pub(crate) fn runs_folder(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
+    /// Fails on a disk that is full or read-only.
+    pub(crate) fn check_room(&self) -> Result<()> {
+        let probe =
+            tempfile::tempfile_in(&self.0).and_then(|mut file| file.write_all(&[0; 64 * 1024]));
+        probe.map_err(Error::io("write in", &self.0))
+    }
+
+    /// Creating a run's folder would otherwise bring a deleted state folder back, empty.
+    pub(crate) fn check_is_there(&self) -> Result<()> {
+        self.0.metadata().map(drop).map_err(Error::io("use the state folder", &self.0))
     }
 
     /// `run.dir`
@@ -73,6 +101,12 @@ pub(crate) fn create_folder(path: &Path) -> Result<()> {
 
 pub(crate) fn current_folder() -> Result<PathBuf> {
     env::current_dir().map_err(Error::io("use", Path::new(".")))
+}
+
+/// A path that is to be stored, and used again.
+pub(crate) fn exact_text(path: &Path) -> Result<String> {
+    let refusal = || Error::Usage(format!("the path `{}` is not UTF-8; rename it", path.display()));
+    path.to_str().map(str::to_owned).ok_or_else(refusal)
 }
 
 pub(crate) fn text(path: &Path) -> String {

@@ -5,7 +5,7 @@ use std::{fs, path::Path, time::Duration};
 use jiff::Timestamp;
 use serde::Serialize;
 use troth_lane::Evidence;
-use troth_ledger::{Append, Blob, Document, Head, RunEntry, RunFilter, Sqlite};
+use troth_ledger::{Append, Blob, Document, Head, ONWARD, RunEntry, RunFilter, Sqlite};
 use troth_machine::{Caller, Event};
 
 use crate::{Engine, Error, Home, Result};
@@ -76,7 +76,8 @@ impl Engine {
             Error::Denied("a process is driving it; stop that, and copy again".to_owned())
         })?;
         let (entry, run) = (source.entry(id)?, source.run(id)?);
-        let (mut rows, there) = (source.store.rows(id, 0)?, self.store.rows(id, 0)?);
+        let (mut rows, there) =
+            (source.store.rows(id, 0..ONWARD)?, self.store.rows(id, 0..ONWARD)?);
         rows.truncate(entry.head.length as usize);
         if rows.iter().zip(&there).any(|(ours, theirs)| ours != theirs) {
             return Err(Error::Denied("it has gone on differently in the two ledgers".to_owned()));

@@ -1,9 +1,9 @@
 //! A run in memory, kept in step with its events in the ledger.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use jiff::Timestamp;
-use troth_ledger::{Append, Blob, Head, Lease, Row, RunEntry, chain::Fault};
+use troth_ledger::{Append, Blob, Head, Lease, ONWARD, Row, RunEntry, chain::Fault};
 use troth_load::Pinned;
 use troth_machine::{
     Caller, Command, Event, Principal, Record, Run, Source, Start, decide, evolve,
@@ -11,6 +11,9 @@ use troth_machine::{
 use troth_plan::{Definition, digest::sha256};
 
 use crate::{Attendant, Engine, Error, Result};
+
+/// Events that are read at a time.
+const PAGE: u64 = 4096;
 
 pub(crate) struct Journal<'e> {
     engine: &'e Engine,
@@ -24,6 +27,8 @@ pub(crate) struct Journal<'e> {
     /// The run holds events that the ledger refused.
     is_stale: bool,
     is_own: bool,
+    /// Uses of rate limits that the pending events have spent.
+    pub spent: Vec<(String, Timestamp)>,
     /// A driver's, under which every commit is made.
     pub lease: Option<Arc<Lease>>,
 }
@@ -36,7 +41,7 @@ impl<'e> Journal<'e> {
         definition: Definition,
         start: Start,
         pinned: Blob,
-    ) -> Self {
+    ) -> Result<Self> {
         let at = Timestamp::now();
         let record = Record {
             at,
@@ -48,21 +53,28 @@ impl<'e> Journal<'e> {
             Self::around(engine, Run::new(id.clone(), definition, start, at), Head::start(&id));
         journal.is_own = true;
         journal.blobs.push(pinned);
-        journal.queue(record);
-        journal
+        journal.rows.push(journal.head.write(&record, &mut journal.blobs)?);
+        journal.pending.push(record);
+        Ok(journal)
     }
 
     pub(crate) fn load(engine: &'e Engine, id: &str) -> Result<Self> {
         let entry = engine.entry(id)?;
         let mut head = Head::start(id);
-        let mut records = engine.read_records(id, &mut head)?.into_iter();
-        let Some(Record { at, event: Event::RunStarted(start), .. }) =
-            records.next().filter(|_| head.length >= entry.head.length)
-        else {
+        let mut run = engine.opening_from(id, &mut head)?;
+        loop {
+            let end = head.length + PAGE;
+            engine
+                .read_records(id, &mut head, end)?
+                .iter()
+                .for_each(|record| evolve(&mut run, record));
+            if head.length < end {
+                break;
+            }
+        }
+        if head.length < entry.head.length {
             return Err(damaged(id, Fault::Missing(head.length)));
-        };
-        let mut run = Run::new(id.to_owned(), engine.definition(&start.digest)?, *start, at);
-        records.for_each(|record| evolve(&mut run, &record));
+        }
         Ok(Self::around(engine, run, head))
     }
 
@@ -78,6 +90,7 @@ impl<'e> Journal<'e> {
             stored_questions,
             is_stale: false,
             is_own: false,
+            spent: Vec::new(),
             lease: None,
         }
     }
@@ -85,7 +98,7 @@ impl<'e> Journal<'e> {
     /// Takes in what other processes have appended.
     pub(crate) fn refresh(&mut self, attendant: &dyn Attendant) -> Result<()> {
         self.reload_if_stale()?;
-        for record in self.engine.read_records(&self.run.id, &mut self.head)? {
+        for record in self.engine.read_records(&self.run.id, &mut self.head, ONWARD)? {
             evolve(&mut self.run, &record);
             self.stored_questions = question_ids(&self.run);
             attendant.recorded(&self.run, &record);
@@ -100,15 +113,30 @@ impl<'e> Journal<'e> {
         mut work: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
         loop {
-            self.reload_if_stale()?;
             let is_new = self.rows.first().is_some_and(|row| row.seq == 0);
-            let result = work(self).and_then(|value| self.commit(attendant).map(|()| value));
-            self.is_stale = !self.pending.is_empty();
-            match result {
+            match self.try_once(attendant, &mut work) {
                 Err(error) if error.is_conflict() && !is_new => {}
                 result => return result,
             }
         }
+    }
+
+    pub(crate) fn try_once<T>(
+        &mut self,
+        attendant: &dyn Attendant,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.reload_if_stale()?;
+        // So that it stays set if `work` panics.
+        self.is_stale = true;
+        let result = work(self).and_then(|value| self.commit(attendant).map(|()| value));
+        self.is_stale = !self.pending.is_empty();
+        let spent = std::mem::take(&mut self.spent);
+        if self.is_stale {
+            // Where the ledger is failing, the first error is the one to report.
+            spent.iter().for_each(|(key, at)| _ = self.engine.store.refund(key, *at));
+        }
+        result
     }
 
     pub(crate) fn apply(&mut self, command: &Command) -> Result<()> {
@@ -123,19 +151,19 @@ impl<'e> Journal<'e> {
     ) -> Result<()> {
         let at = self.engine.now();
         for event in decide(&self.run, command, at)? {
-            self.fold(Record { at, source, principal: principal.clone(), event });
+            self.fold(Record { at, source, principal: principal.clone(), event })?;
         }
         Ok(())
     }
 
     /// Records an event that the machine gave at the time `at`.
-    pub(crate) fn record(&mut self, event: Event, at: Timestamp) {
+    pub(crate) fn record(&mut self, event: Event, at: Timestamp) -> Result<()> {
         self.fold(Record {
             at,
             source: Source::Engine,
             principal: self.run.start.principal.clone(),
             event,
-        });
+        })
     }
 
     /// Whether the run was begun here, and not loaded.
@@ -164,14 +192,12 @@ impl<'e> Journal<'e> {
         Ok(())
     }
 
-    fn fold(&mut self, record: Record) {
+    /// An event that the ledger could not keep changes nothing.
+    fn fold(&mut self, record: Record) -> Result<()> {
+        self.rows.push(self.head.write(&record, &mut self.blobs)?);
         evolve(&mut self.run, &record);
-        self.queue(record);
-    }
-
-    fn queue(&mut self, record: Record) {
-        self.rows.push(self.head.write(&record, &mut self.blobs));
         self.pending.push(record);
+        Ok(())
     }
 
     fn commit(&mut self, attendant: &dyn Attendant) -> Result<()> {
@@ -179,23 +205,7 @@ impl<'e> Journal<'e> {
             return Ok(());
         }
         let run = &self.run;
-        let entry = RunEntry {
-            id: run.id.clone(),
-            workflow: run.start.workflow.clone(),
-            file: run.start.places.file.clone(),
-            digest: run.start.digest.clone(),
-            is_listed: matches!(
-                run.start.caller,
-                Caller::Person | Caller::Attached | Caller::Schedule { .. } | Caller::Session(_)
-            ),
-            status: run.status(),
-            started_at: run.started_at,
-            updated_at: run.updated_at,
-            wake_at: run.wake_at(),
-            cost_usd: run.used.cost_usd,
-            worked: run.worked,
-            head: self.head.clone(),
-        };
+        let entry = index_entry(run, self.head.clone());
         let open = question_ids(run);
         let questions = (open != self.stored_questions).then(|| run.questions.clone());
         self.engine.store.append(Append {
@@ -208,6 +218,27 @@ impl<'e> Journal<'e> {
         self.stored_questions = open;
         self.pending.drain(..).for_each(|record| attendant.recorded(run, &record));
         Ok(())
+    }
+}
+
+/// The run's row in the index.
+pub(crate) fn index_entry(run: &Run, head: Head) -> RunEntry {
+    RunEntry {
+        id: run.id.clone(),
+        workflow: run.start.workflow.clone(),
+        file: run.start.places.file.clone(),
+        digest: run.start.digest.clone(),
+        is_listed: matches!(
+            run.start.caller,
+            Caller::Person | Caller::Attached | Caller::Schedule { .. } | Caller::Session(_)
+        ),
+        status: run.status(),
+        started_at: run.started_at,
+        updated_at: run.updated_at,
+        wake_at: run.wake_at(),
+        cost_usd: run.used.cost_usd,
+        worked: run.worked,
+        head,
     }
 }
 
@@ -231,11 +262,34 @@ impl Engine {
     /// A run's events, each verified against the chain.
     pub fn records(&self, run: &str) -> Result<Vec<Record>> {
         self.entry(run)?;
-        self.read_records(run, &mut Head::start(run))
+        self.read_records(run, &mut Head::start(run), ONWARD)
     }
 
-    fn read_records(&self, run: &str, head: &mut Head) -> Result<Vec<Record>> {
-        let rows = self.store.rows(run, head.length)?;
+    /// Some of them, verified against the event before.
+    pub(crate) fn records_in(&self, run: &str, range: Range<u64>) -> Result<Vec<Record>> {
+        let before = self.store.rows(run, range.start.saturating_sub(1)..range.start)?.pop();
+        let mut head = before
+            .map_or_else(|| Head::start(run), |row| Head { length: range.start, hash: row.hash });
+        self.read_records(run, &mut head, range.end)
+    }
+
+    /// The run as its first event leaves it, which costs the same however long it has grown.
+    pub fn opening(&self, id: &str) -> Result<Run> {
+        self.entry(id)?;
+        self.opening_from(id, &mut Head::start(id))
+    }
+
+    fn opening_from(&self, id: &str, head: &mut Head) -> Result<Run> {
+        match self.read_records(id, head, 1)?.pop() {
+            Some(Record { at, event: Event::RunStarted(start), .. }) => {
+                Ok(Run::new(id.to_owned(), self.definition(&start.digest)?, *start, at))
+            }
+            _ => Err(damaged(id, Fault::Missing(0))),
+        }
+    }
+
+    fn read_records(&self, run: &str, head: &mut Head, end: u64) -> Result<Vec<Record>> {
+        let rows = self.store.rows(run, head.length..end)?;
         let read = |row: Row| {
             let mut failure = None;
             let record = head.read(&row, |digest| {

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use troth_drivers::{Bounds, Stop};
 use troth_gate::Secrets;
 pub use troth_lane::{Declared, Evidence, Problem, Status, Verification, guest::Kind};
 use troth_lane::{Lane, guest::image::Image};
 use troth_load::{ReadError, snapshot::read_text};
 use troth_plan::{Definition, EffectKind, Finding, Project, limits};
+use troth_sys::{Bounds, Stop};
 
 use crate::{Error, Home, RUN_ID_LENGTH, Result, git::git, home, random_id};
 

@@ -21,6 +21,7 @@ pub mod housekeeping;
 mod journal;
 mod keys;
 pub mod lanes;
+mod mailbox;
 mod notify;
 mod permissions;
 pub mod rehearsal;
@@ -41,14 +42,14 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-pub use troth_drivers::Stop;
 pub use troth_drivers::harness::link;
 use troth_drivers::mcp::Servers;
 use troth_gate::Secrets;
 pub use troth_ledger::Error as LedgerError;
-use troth_ledger::{Sqlite, Store};
+use troth_ledger::Store;
 use troth_machine::{Outcome, Record, Run, Site};
 use troth_plan::{Definition, Project};
+pub use troth_sys::Stop;
 
 pub use self::{
     answer::Reply,
@@ -108,7 +109,7 @@ impl Attendant for () {}
 impl Engine {
     /// On the folder's own ledger, whatever the environment says.
     pub fn open(home: Home) -> Result<Self> {
-        Ok(Self::on(Arc::new(Sqlite::open(home.path())?), home))
+        Ok(Self::on(environment::own_store(&home)?, home))
     }
 
     pub fn from_environment() -> Result<Self> {
@@ -135,22 +136,10 @@ impl Engine {
         Self { user: user.to_owned(), ..self.clone() }
     }
 
-    /// Says where the ledger is, if it answers.
+    /// Says where the ledger is, if it answers and there is room to write.
     pub fn check_ledger(&self) -> Result<String> {
+        self.home.check_room()?;
         Ok(self.store.ping().map(|()| self.store.place())?)
-    }
-
-    /// Refuses a process that an agent step of this state folder has started. This stops a slip;
-    /// only confinement stops an agent that sets out to get round it.
-    pub fn refuse_agents(&self) -> Result<()> {
-        if std::env::var_os(drive::agent::HOME_VARIABLE)
-            .is_some_and(|home| home == self.home.path())
-        {
-            return Err(Error::Denied(
-                "an agent cannot act as a person; use the tools of its step".to_owned(),
-            ));
-        }
-        Ok(())
     }
 
     fn is_rehearsal(&self) -> bool {

@@ -27,6 +27,9 @@ pub struct RunReport {
     pub variables: Map,
     pub outputs: Map,
     pub error: Option<String>,
+    pub warnings: Vec<String>,
+    /// It is running its `finally`, which only a forced cancel ends.
+    pub in_finally: bool,
     pub cost_usd: f64,
     pub questions: Vec<QuestionReport>,
     pub path: Vec<String>,
@@ -159,6 +162,8 @@ impl Engine {
             variables: run.variables.clone(),
             outputs: run.outputs.clone(),
             error: run.error.clone().or(stalled),
+            warnings: run.warnings.clone(),
+            in_finally: run.is_in_finally && !run.status().is_final(),
             cost_usd: run.used.cost_usd,
             questions: self.open_questions(run)?,
             path: run.path.clone(),
@@ -180,7 +185,7 @@ impl Engine {
             .iter()
             .map(|question| QuestionReport::new(&run.id, &run.start.workflow, question))
             .collect();
-        for (_, child) in run.awaited_children() {
+        for child in run.awaited_children() {
             questions.extend(self.open_questions(&self.run(&child)?)?);
         }
         Ok(questions)

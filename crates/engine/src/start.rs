@@ -48,11 +48,11 @@ impl Engine {
 
     /// Stores a run for whoever will drive it, and gives its id.
     pub fn record(&self, mut started: Started<'_>, attendant: &dyn Attendant) -> Result<String> {
-        started.journal.transact(attendant, |_| Ok(()))?;
         // A blocked run is over already, and nobody else will tell of it.
         if started.journal.run.status().is_final() {
             return self.drive(started, attendant).map(|run| run.id);
         }
+        started.journal.transact(attendant, |_| Ok(()))?;
         Ok(started.journal.run.id)
     }
 
@@ -75,10 +75,10 @@ impl Engine {
         let workdir = origin.workdir.map_or_else(|| workflow.workdir(), Ok)?;
         let folder = self.home.run_folder(&id);
         let mut places = Places {
-            file: home::text(&root.join(&workflow.pinned.entry)),
+            file: home::exact_text(&root.join(&workflow.pinned.entry))?,
             root: home::text(&root),
-            workdir: home::text(&workdir),
-            dir: home::text(&self.home.run_files(&id)),
+            workdir: home::exact_text(&workdir)?,
+            dir: home::exact_text(&self.home.run_files(&id))?,
             worktree: None,
         };
 
@@ -97,6 +97,6 @@ impl Engine {
             allowance: origin.allowance,
             decisions: origin.decisions,
         };
-        Ok(Started::new(Journal::begin(self, id, definition.clone(), start, pinned), lock))
+        Ok(Started::new(Journal::begin(self, id, definition.clone(), start, pinned)?, lock))
     }
 }

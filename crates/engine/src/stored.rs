@@ -16,7 +16,7 @@ pub(crate) trait Kept: Serialize + DeserializeOwned {
 
 /// A document as it was read. Saving it fails if another process has saved it since.
 pub(crate) struct Stored<T> {
-    key: String,
+    pub key: String,
     version: u64,
     pub value: T,
 }
@@ -37,6 +37,9 @@ impl<T: Kept> Stored<T> {
 
     pub(crate) fn save(&mut self, engine: &Engine) -> Result<()> {
         let body = serde_json::json!(self.value).to_string();
+        if let Err(error) = serde_json::from_str::<T>(&body) {
+            return Err(Error::Usage(format!("the ledger cannot keep this {}: {error}", T::KIND)));
+        }
         engine.store.put_document(
             T::KIND,
             &Document {
@@ -50,7 +53,11 @@ impl<T: Kept> Stored<T> {
         Ok(())
     }
 
-    /// Stores a new document, unless its key has one already.
+    pub(crate) fn remove(self, engine: &Engine) -> Result<()> {
+        Ok(engine.store.remove_document(T::KIND, &self.key)?)
+    }
+
+    /// Saves, unless another process has got there first.
     pub(crate) fn save_once(mut self, engine: &Engine) -> Result<()> {
         self.save(engine).or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }

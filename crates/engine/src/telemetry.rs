@@ -6,9 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
-use troth_drivers::{Bounds, http};
+use troth_drivers::http;
 use troth_machine::{Caller, Run, Status};
 use troth_plan::{Value, digest::sha256, value};
+use troth_sys::Bounds;
 
 use crate::{
     Attendant, Engine, Result,

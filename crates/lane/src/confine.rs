@@ -1,6 +1,8 @@
 //! Confining an agent, which keeps the host and loses Troth's state and the definition's files.
 
-use std::{collections::BTreeSet, path::PathBuf, process::Command};
+use std::{collections::BTreeSet, path::PathBuf};
+
+use troth_sys::process::Program;
 
 use crate::guest::namespace::bubblewrap;
 
@@ -14,7 +16,7 @@ pub struct Confinement {
 
 impl Confinement {
     /// The same process inside the confinement, or why this machine cannot confine it.
-    pub fn wrap(&self, inner: &Command) -> Result<Command, String> {
+    pub fn wrap(&self, inner: &Program) -> Result<Program, String> {
         let mut command = bubblewrap()?;
         command.args(["--dev-bind", "/", "/", "--proc", "/proc"]);
         let files: BTreeSet<_> =
@@ -32,14 +34,6 @@ impl Confinement {
             .filter(|folder| folder.starts_with(&self.hidden))
             .for_each(|folder| _ = command.arg("--bind").args([folder, folder]));
         files.iter().for_each(|file| _ = command.arg("--ro-bind").args([file, file]));
-        command.arg("--").arg(inner.get_program()).args(inner.get_args());
-        inner.get_current_dir().into_iter().for_each(|folder| _ = command.current_dir(folder));
-        for (name, value) in inner.get_envs() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        Ok(command)
+        Ok(inner.inside(command.arg("--")))
     }
 }

@@ -95,6 +95,9 @@ pub struct Verification {
 }
 
 impl Evidence {
+    /// The files that vouch for all the others.
+    pub const SEALS: [&str; 3] = [RECORD, ATTESTATION, SIGNER];
+
     /// What a folder claims. Only [`verify`] says whether to believe it.
     pub fn read(folder: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()

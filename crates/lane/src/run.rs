@@ -7,10 +7,11 @@ use std::{
 };
 
 use jiff::Timestamp;
-use troth_drivers::{Bounds, Setting, command::Captured};
+use troth_drivers::{Captured, Printed};
 use troth_gate::Secrets;
 use troth_plan::{digest::sha256, limits::LONGEST_DURATION, value};
 use troth_seal::PrivateKey;
+use troth_sys::Bounds;
 
 use crate::{
     Declared, Evidence, Problem, Status,
@@ -187,11 +188,13 @@ impl<'a> Session<'a> {
 
     /// Gives the phase's output.
     fn phase(&mut self, name: &str, phase: Phase<'_>) -> Result<String, Stopped> {
-        let Lane { secrets, bounds, evidence_dir, .. } = *self.lane;
+        let Lane { secrets, evidence_dir, .. } = *self.lane;
         let (began, mut captured) = (Instant::now(), Captured::default());
         let ending = self.guest.run(&phase, self.workspace, &mut captured).map_err(host_fault)?;
-        let output =
-            captured.text(Setting { workdir: evidence_dir, secrets, bounds, idempotency_key: "" });
+        let Printed { text: mut output, is_cut, is_mended } = captured.printed(secrets);
+        if is_mended {
+            output.insert_str(0, "[bytes that are not UTF-8 are replaced with U+FFFD]\n");
+        }
         let log = format!("{name}.log");
         fs::write(evidence_dir.join(&log), &output).map_err(host_fault)?;
         let (result, exit_code, stop) = match ending {
@@ -225,7 +228,7 @@ impl<'a> Session<'a> {
             duration_ms,
             log,
             log_sha256: sha256(&output),
-            log_is_cut: captured.is_cut,
+            log_is_cut: is_cut,
         });
         match stop {
             Some((status, message)) => {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use troth_machine::Record;
 use troth_plan::{Value, digest::sha256, value};
 
@@ -50,6 +51,10 @@ pub enum Fault {
     Unreadable(u64, String),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the ledger cannot keep this: {0}")]
+pub struct Unstorable(String);
+
 impl Fault {
     pub fn seq(&self) -> u64 {
         let (Self::Missing(seq)
@@ -76,8 +81,9 @@ impl Head {
         Self { length: 0, hash: sha256(run) }
     }
 
-    /// Adds a record to the chain.
-    pub fn write(&mut self, record: &Record, blobs: &mut Vec<Blob>) -> Row {
+    /// Adds a record to the chain, unless it would not be read back as it is.
+    pub fn write(&mut self, record: &Record, blobs: &mut Vec<Blob>) -> Result<Row, Unstorable> {
+        let mut parts = Vec::new();
         let mut body = to_json(&Body { v: FORMAT, record, blobs: BTreeMap::new() });
         if body.len() > LARGEST_INLINE {
             let mut apart = Body {
@@ -88,13 +94,21 @@ impl Head {
             set_apart(&mut apart.record, String::new(), &mut |pointer, part| {
                 let blob = Blob::new(to_json(&part).into_bytes());
                 apart.blobs.insert(pointer, blob.digest.clone());
-                blobs.push(blob);
+                parts.push(blob);
             });
             body = to_json(&apart);
         }
         let seq = self.length;
+        let part =
+            |digest: &str| Some(parts.iter().find(|part| part.digest == digest)?.bytes.clone());
+        match decode(seq, &body, part) {
+            Ok(again) if again == *record => {}
+            Ok(_) => return Err(Unstorable("it would be read back as something else".to_owned())),
+            Err(fault) => return Err(Unstorable(fault.to_string())),
+        }
+        blobs.append(&mut parts);
         *self = self.after(&body);
-        Row { seq, hash: self.hash.clone(), body }
+        Ok(Row { seq, hash: self.hash.clone(), body })
     }
 
     /// Verifies that a row is the next in the chain, and reads it.
@@ -111,32 +125,37 @@ impl Head {
         if row.hash != next.hash {
             return Err(Fault::Altered(seq));
         }
-        let unreadable = |error: serde_json::Error| Fault::Unreadable(seq, error.to_string());
-        let body: Body<&serde_json::value::RawValue> =
-            serde_json::from_str(&row.body).map_err(unreadable)?;
-        if body.v > FORMAT {
-            return Err(Fault::Newer(seq));
-        }
-        let record = if body.blobs.is_empty() {
-            serde_json::from_str(body.record.get())
-        } else {
-            let mut whole: Value = serde_json::from_str(body.record.get()).map_err(unreadable)?;
-            for (pointer, digest) in &body.blobs {
-                let bytes = blob(digest)
-                    .filter(|bytes| sha256(bytes) == *digest)
-                    .ok_or(Fault::Blob(seq))?;
-                *whole.pointer_mut(pointer).ok_or(Fault::Blob(seq))? =
-                    serde_json::from_slice(&bytes).map_err(unreadable)?;
-            }
-            serde_json::from_value(whole)
-        };
+        let intact = |digest: &str| blob(digest).filter(|bytes| sha256(bytes) == digest);
+        let record = decode(seq, &row.body, intact)?;
         *self = next;
-        record.map_err(unreadable)
+        Ok(record)
     }
 
     fn after(&self, body: &str) -> Self {
         Self { length: self.length + 1, hash: sha256([self.hash.as_str(), body].concat()) }
     }
+}
+
+fn decode(
+    seq: u64,
+    body: &str,
+    mut blob: impl FnMut(&str) -> Option<Vec<u8>>,
+) -> Result<Record, Fault> {
+    let unreadable = |error: serde_json::Error| Fault::Unreadable(seq, error.to_string());
+    let body: Body<&RawValue> = serde_json::from_str(body).map_err(unreadable)?;
+    if body.v > FORMAT {
+        return Err(Fault::Newer(seq));
+    }
+    if body.blobs.is_empty() {
+        return serde_json::from_str(body.record.get()).map_err(unreadable);
+    }
+    let mut whole: Value = serde_json::from_str(body.record.get()).map_err(unreadable)?;
+    for (pointer, digest) in &body.blobs {
+        let bytes = blob(digest).ok_or(Fault::Blob(seq))?;
+        *whole.pointer_mut(pointer).ok_or(Fault::Blob(seq))? =
+            serde_json::from_slice(&bytes).map_err(unreadable)?;
+    }
+    serde_json::from_value(whole).map_err(unreadable)
 }
 
 fn to_json(value: &impl Serialize) -> String {

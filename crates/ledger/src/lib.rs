@@ -5,7 +5,7 @@ mod lock;
 mod postgres;
 mod sqlite;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use troth_machine::{Question, Status};
@@ -16,6 +16,9 @@ pub use self::{
     postgres::{Postgres, PostgresSettings},
     sqlite::Sqlite,
 };
+
+/// The end of a range that takes in every later event.
+pub const ONWARD: u64 = i64::MAX as u64;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -42,8 +45,8 @@ pub trait Store: Send + Sync {
     fn ping(&self) -> Result<()>;
 
     fn append(&self, append: Append) -> Result<()>;
-    /// A run's events from `first` on.
-    fn rows(&self, run: &str, first: u64) -> Result<Vec<Row>>;
+    /// Those of a run's events whose numbers are in `range`.
+    fn rows(&self, run: &str, range: Range<u64>) -> Result<Vec<Row>>;
     fn blob(&self, digest: &str) -> Result<Option<Vec<u8>>>;
     fn run(&self, id: &str) -> Result<Option<RunEntry>>;
     /// Newest first.
@@ -61,8 +64,12 @@ pub trait Store: Send + Sync {
     /// Counts one use of `key`, unless it has had `most` within the last `window`.
     fn spend(&self, key: &str, most: u64, window: Duration, now: Timestamp) -> Result<bool>;
 
+    /// Takes back the use that was counted at this time.
+    fn refund(&self, key: &str, spent_at: Timestamp) -> Result<()>;
+
     /// Stores a document if its stored version is still `document.version`, which is 0 for none.
     fn put_document(&self, kind: &str, document: &Document) -> Result<()>;
+    fn remove_document(&self, kind: &str, key: &str) -> Result<()>;
     fn document(&self, kind: &str, key: &str) -> Result<Option<Document>>;
     /// Oldest first.
     fn documents(&self, kind: &str, group: Option<&str>) -> Result<Vec<Document>>;

@@ -1,16 +1,10 @@
 //! Locks. With SQLite one lasts as long as its process. With PostgreSQL it is a lease, which can run
 //! out under a holder that is frozen or cut off.
 
-use std::{
-    any::Any,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Instant,
-};
+use std::{any::Any, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
+use troth_sys::Stop;
 
 /// Released when it is dropped.
 pub struct Lock {
@@ -20,8 +14,8 @@ pub struct Lock {
 
 #[derive(Debug)]
 pub struct Lease {
-    /// Set once the lease is lost, and never cleared.
-    pub lost: Arc<AtomicBool>,
+    /// Urgent, since another process may take the run up at any moment.
+    pub lost: Stop,
     /// No two takings of any lock have the same one.
     pub(crate) epoch: i64,
     /// By this machine's clock, and sooner than the database's own.
@@ -40,10 +34,10 @@ impl Lease {
         if Instant::now() >= *self.deadline.lock() {
             self.lose();
         }
-        self.lost.load(Ordering::SeqCst)
+        self.lost.is_requested()
     }
 
     pub(crate) fn lose(&self) {
-        self.lost.store(true, Ordering::SeqCst);
+        self.lost.request_urgently();
     }
 }

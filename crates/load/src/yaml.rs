@@ -375,6 +375,11 @@ pub(crate) fn resolve(text: String) -> Value {
     match (integer, text.parse::<f64>()) {
         // Any integer past the limit stays one, so that the limit is what gets reported.
         (Some(integer), _) => i64::try_from(integer).unwrap_or(MAX_INTEGER + 1).into(),
+        (None, Ok(_))
+            if text.trim_start_matches(['+', '-']).bytes().all(|c| c.is_ascii_digit()) =>
+        {
+            (MAX_INTEGER + 1).into()
+        }
         (None, Ok(number)) if number.is_finite() => number.into(),
         _ => text.into(),
     }

@@ -93,11 +93,22 @@ pub struct Trace {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fell_through: Vec<String>,
     /// The whole result, where a handle gives access to it.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "present")]
     pub value: Option<Value>,
     /// What a child run used.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inner: Used,
+    /// What was changed on the way in, such as bytes that were not UTF-8.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// The signed files of a lane's evidence, which give the digests of the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<StoredFile>,
+}
+
+/// A result of `null` is still a result.
+fn present<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(stored).map(Some)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -149,6 +149,14 @@ pub enum Event {
         topic: String,
         data: Map,
     },
+    /// A cancel came while `finally` was running, which goes on to its end.
+    CancelDeferred {
+        reason: String,
+    },
+    /// The run is ending, and waits for these cancelled child runs, whose `finally` needs a person.
+    ChildrenAwaited {
+        children: Vec<String>,
+    },
     /// No more steps start. Those in flight settle, and then `finally` runs.
     RunEnding {
         cause: Cause,
@@ -296,6 +304,8 @@ pub enum Cause {
     Routing,
     Limit,
     Cancel,
+    /// A cancel that does without `finally`, or without the rest of it.
+    ForcedCancel,
 }
 
 #[derive(
@@ -351,6 +361,8 @@ impl Event {
             | Self::QuestionAnswered(_)
             | Self::VariablesSet { .. }
             | Self::Noted { .. }
+            | Self::CancelDeferred { .. }
+            | Self::ChildrenAwaited { .. }
             | Self::RunEnding { .. }
             | Self::RunFinished { .. } => None,
         }

@@ -3,11 +3,13 @@
 use troth_plan::{Map, StepKind};
 
 use crate::{
-    Answer, Call, Cause, Event, QuestionKind, Record, Recovery, Run, Site, Status, Used, Via,
-    option,
+    Answer, Call, Cause, Event, NamedCall, QuestionKind, Record, Recovery, Run, Site, Status, Used,
+    Via, option,
     run::Phase,
     strand::{Bodies, State, Strand, StrandId},
 };
+
+const MOST_WARNINGS: usize = 100;
 
 pub fn evolve(run: &mut Run, record: &Record) {
     // Only the process that drives a run can tell that it was at work until now.
@@ -18,7 +20,7 @@ pub fn evolve(run: &mut Run, record: &Record) {
     if is_own || run.status() != Status::Running || record.event == Event::RunResumed {
         run.updated_at = record.at;
     }
-    run.idle_moves += 1;
+
     match &record.event {
         Event::RunStarted(_) => {}
         Event::RunResumed => {
@@ -41,9 +43,12 @@ pub fn evolve(run: &mut Run, record: &Record) {
                 data.get("cost_usd").and_then(|cost| cost.as_f64()).unwrap_or_default()
         }
         Event::QuestionAnswered(answer) => _ = answered(run, answer),
+        Event::CancelDeferred { reason } => settle_on(run, Status::Cancelled, Some(reason.clone())),
+        Event::ChildrenAwaited { children } => run.lingering.clone_from(children),
         Event::RunEnding { cause, error } => {
+            run.is_forced |= *cause == Cause::ForcedCancel;
             let (status, phase) = match (cause, error) {
-                (Cause::Cancel, _) => (Status::Cancelled, Phase::Aborting),
+                (Cause::Cancel | Cause::ForcedCancel, _) => (Status::Cancelled, Phase::Aborting),
                 (Cause::Limit, _) => (Status::Failed, Phase::Aborting),
                 (_, Some(_)) => (Status::Failed, Phase::Settling),
                 (_, None) => (Status::Completed, Phase::Settling),
@@ -54,6 +59,7 @@ pub fn evolve(run: &mut Run, record: &Record) {
             (run.phase, run.ending) = (Phase::Finished, Some(*status));
             (run.outputs, run.error) = (outputs.clone(), error.clone());
             run.strands.clear();
+            run.lingering.clear();
             run.questions.clear();
         }
         event => _ = at_step(run, event),
@@ -62,6 +68,8 @@ pub fn evolve(run: &mut Run, record: &Record) {
 }
 
 fn enter(run: &mut Run, activity: &str, visit: u32, via: &Via) {
+    run.idle_moves += 1;
+    run.lingering.clear();
     run.path.push(activity.to_owned());
     run.visits.insert(activity.to_owned(), visit);
     if run.is_delegated() {
@@ -74,8 +82,17 @@ fn enter(run: &mut Run, activity: &str, visit: u32, via: &Via) {
     }
 }
 
-/// The first reason to stop stands, except that anything outweighs completing.
 fn end(run: &mut Run, status: Status, phase: Phase, error: Option<String>) {
+    settle_on(run, status, error);
+    if run.phase != Phase::Aborting {
+        run.phase = phase;
+    }
+    run.questions.clear();
+    run.lingering.clear();
+}
+
+/// The first reason to stop stands, except that anything outweighs completing.
+fn settle_on(run: &mut Run, status: Status, error: Option<String>) {
     if run.ending.is_none_or(|ending| ending == Status::Completed) {
         (run.ending, run.error) = (Some(status), error);
         if let Some(fact) = run.facts.get_mut("status") {
@@ -88,10 +105,6 @@ fn end(run: &mut Run, status: Status, phase: Phase, error: Option<String>) {
                 .map_or_else(|| error.clone(), |first| format!("{first}; then {error}")),
         );
     }
-    if run.phase != Phase::Aborting {
-        run.phase = phase;
-    }
-    run.questions.clear();
 }
 
 fn at_step(run: &mut Run, event: &Event) -> Option<()> {
@@ -103,6 +116,7 @@ fn at_step(run: &mut Run, event: &Event) -> Option<()> {
     }
     if let Some(trace) = event.trace() {
         add_child_costs(run, site, &trace.inner);
+        add_warnings(run, site, &trace.warnings);
     }
     if let Some(writes) = event.writes() {
         write(run, id, writes.clone());
@@ -124,6 +138,11 @@ fn at_step(run: &mut Run, event: &Event) -> Option<()> {
         }
         Event::CallFinished { trace, .. } => {
             let call = strand.history.open_calls.remove(&trace.call)?;
+            if let Some(named) =
+                call.request_id.as_ref().and_then(|id| strand.history.requests.get_mut(id))
+            {
+                named.ended = Some(run.length);
+            }
             strand.history.finished_calls.extend(call.child.is_some().then_some(call));
         }
         Event::AgentReported { report, .. } => {
@@ -198,6 +217,8 @@ fn start_call(strand: &mut Strand, call: &Call, seq: u64) {
     if call.agent.is_some() {
         history.open_calls.retain(|_, open| !(call.continues && open.is_same_request(call)));
         history.open_calls.insert(seq, call.clone());
+        let named = |id| (id, NamedCall { call: call.clone(), began: seq, ended: None });
+        history.requests.extend(call.request_id.clone().map(named));
     } else {
         // Reattaching to a child run after a crash is the same call too.
         (history.call, history.is_suspended) = (Some(Box::new(call.clone())), call.child.is_some());
@@ -303,5 +324,13 @@ fn add_child_costs(run: &mut Run, site: &Site, inner: &Used) {
         let spending = run.spending.entry(site.path()).or_default();
         spending.visits += 1;
         *spending.usage.cost_usd.get_or_insert_default() += inner.cost_usd;
+    }
+}
+
+fn add_warnings(run: &mut Run, site: &Site, warnings: &[String]) {
+    for warning in warnings.iter().map(|text| format!("step `{}`: {text}", site.path())) {
+        if run.warnings.len() < MOST_WARNINGS && !run.warnings.contains(&warning) {
+            run.warnings.push(warning);
+        }
     }
 }

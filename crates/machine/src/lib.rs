@@ -22,7 +22,7 @@ pub use self::{
     evolve::evolve,
     next::{Next, Request, next},
     question::*,
-    run::{Run, Session, Spending},
+    run::{NamedCall, Run, Session, Spending},
     site::Site,
 };
 

@@ -39,6 +39,8 @@ pub struct Run {
     /// By conversation.
     pub sessions: HashMap<String, Session>,
     pub error: Option<String>,
+    /// The first few, each once.
+    pub warnings: Vec<String>,
     /// One of its steps failed at an effect that may have happened.
     pub is_in_doubt: bool,
     /// The child runs that its calls have named, whether or not they came to start.
@@ -56,9 +58,13 @@ pub struct Run {
     /// How the run will end, once that is known.
     pub(crate) ending: Option<Status>,
     pub is_in_finally: bool,
+    /// It was cancelled with `--force`.
+    pub is_forced: bool,
+    /// The cancelled child runs that keep it from ending.
+    pub(crate) lingering: Vec<String>,
     pub(crate) asked: u64,
     pub(crate) steps: u64,
-    /// Events since a step last began, which bounds a cycle of empty activities.
+    /// Activities entered since a step last began, which bounds a cycle of empty activities.
     pub(crate) idle_moves: u64,
 }
 
@@ -82,6 +88,15 @@ pub struct Spending {
 pub struct Session {
     pub id: Option<String>,
     pub usage: Usage,
+}
+
+/// A call to which an agent gave a `request_id`.
+#[derive(Clone, Debug)]
+pub struct NamedCall {
+    pub call: Call,
+    /// The events that began it and ended it.
+    pub began: u64,
+    pub ended: Option<u64>,
 }
 
 impl Run {
@@ -114,6 +129,9 @@ impl Run {
             phase: Phase::Working,
             ending: None,
             is_in_finally: false,
+            is_forced: false,
+            lingering: Vec::new(),
+            warnings: Vec::new(),
             asked: 0,
             steps: 0,
             idle_moves: 0,
@@ -129,6 +147,7 @@ impl Run {
                 Status::Waiting
             }
             Phase::Working if self.is_delegated() && !self.questions.is_empty() => Status::Waiting,
+            _ if !self.lingering.is_empty() => Status::Waiting,
             _ => Status::Running,
         }
     }
@@ -167,8 +186,17 @@ impl Run {
         all.min().filter(|_| self.phase == Phase::Working)
     }
 
-    /// The child runs that steps are waiting for.
-    pub fn awaited_children(&self) -> Vec<(Site, String)> {
+    /// The child runs that it waits for.
+    pub fn awaited_children(&self) -> Vec<String> {
+        if self.lingering.is_empty() {
+            self.suspended_calls().into_iter().map(|(_, child)| child).collect()
+        } else {
+            self.lingering.clone()
+        }
+    }
+
+    /// The steps that wait for a child run, each with that run.
+    pub fn suspended_calls(&self) -> Vec<(Site, String)> {
         let waiting = self.strands.values().filter_map(|strand| match &strand.state {
             State::Waiting(Some(child)) => Some((self.site(strand)?, child.clone())),
             _ => None,
@@ -256,6 +284,11 @@ impl Run {
                     .any(|earlier| earlier.child.is_some() && earlier.is_same_request(call)),
             ),
         })
+    }
+
+    /// The call that the agent at `site` has made under this name.
+    pub fn named_call(&self, site: &Site, request_id: &str) -> Option<&NamedCall> {
+        self.strand_at(site)?.1.history.requests.get(request_id)
     }
 
     /// The attempts at `site` that have failed.

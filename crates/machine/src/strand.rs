@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use troth_plan::{Block, Map, Step, StepKind, Value};
 
-use crate::{Answer, Call, Question, Usage};
+use crate::{Answer, Call, NamedCall, Question, Usage};
 
 pub(crate) type StrandId = u64;
 
@@ -68,6 +68,8 @@ pub(crate) struct History {
     /// Calls that the agent began and has not finished, by event.
     pub open_calls: BTreeMap<u64, Call>,
     pub finished_calls: Vec<Call>,
+    /// By `request_id`.
+    pub requests: BTreeMap<String, NamedCall>,
     pub usage: Usage,
 }
 

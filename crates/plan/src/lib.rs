@@ -4,6 +4,7 @@ pub mod digest;
 pub mod duration;
 pub mod expr;
 mod finding;
+pub mod json;
 pub mod limits;
 mod project;
 mod source;

@@ -10,6 +10,9 @@ pub const VALUE_BYTES: usize = 4 * MIB;
 pub const STREAM_BYTES: usize = 4 * MIB;
 
 pub const DATA_DEPTH: usize = 64;
+/// For what the ledger keeps and no variable holds. With its event around it, it must stay within the
+/// 128 levels that the JSON parser reads.
+pub const STORED_DEPTH: usize = 120;
 pub const STEP_DEPTH: usize = 16;
 pub const WORKFLOW_DEPTH: usize = 8;
 
@@ -18,6 +21,7 @@ pub const MAX_INTEGER: i64 = (1 << 53) - 1;
 
 pub const DEFINED_STEPS: usize = 20_000;
 pub const DEFAULT_RUN_STEPS: u64 = 100_000;
+pub const IDLE_MOVES: u64 = 100_000;
 pub const ELEMENTS: usize = 10_000;
 pub const CONCURRENCY: usize = 64;
 

@@ -149,7 +149,7 @@ impl Type {
     pub fn parse(&self, text: &str) -> Value {
         match self.base() {
             Self::String => text.into(),
-            _ => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
+            _ => crate::json::parse_result(text).unwrap_or_else(|_| text.into()),
         }
     }
 

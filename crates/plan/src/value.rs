@@ -5,7 +5,10 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub use serde_json::Value;
 
-use crate::limits::{DATA_DEPTH, MAX_INTEGER, MIB, VALUE_BYTES};
+use crate::{
+    json::{RESERVED_KEY, TOO_LONG},
+    limits::{DATA_DEPTH, MAX_INTEGER, MIB, STORED_DEPTH, VALUE_BYTES},
+};
 
 pub type Map = serde_json::Map<String, Value>;
 
@@ -84,22 +87,46 @@ pub fn size(value: &Value) -> usize {
 
 /// Says which limit a value is past, as the end of a sentence about it.
 pub fn check_limits(value: &Value) -> Result<(), String> {
-    check_shape(value, 0)?;
+    check_shape(value, 0, DATA_DEPTH, |number| number.is_f64() || whole(number).is_some())?;
     if size(value) > VALUE_BYTES {
         return Err(format!("is past the limit of {} MiB for a value", VALUE_BYTES / MIB));
     }
     Ok(())
 }
 
-fn check_shape(value: &Value, depth: usize) -> Result<(), String> {
+/// The same for a value that only passes through, and need only be read back as it came.
+pub fn check_storable(value: &Value) -> Result<(), String> {
+    check_shape(value, 0, STORED_DEPTH, |number| *number != TOO_LONG)
+}
+
+/// Says so if the value holds an integer that lost its digits when it was parsed.
+pub fn check_digits(value: &Value) -> Result<(), String> {
+    check_shape(value, 0, usize::MAX, |number| *number != TOO_LONG)
+}
+
+fn check_shape(
+    value: &Value,
+    depth: usize,
+    deepest: usize,
+    fits: fn(&Value) -> bool,
+) -> Result<(), String> {
+    let inside = |item| check_shape(item, depth + 1, deepest, fits);
     match value {
-        Value::Array(_) | Value::Object(_) if depth >= DATA_DEPTH => {
-            Err(format!("is nested past the limit of {DATA_DEPTH} levels"))
+        Value::Array(_) | Value::Object(_) if depth >= deepest => {
+            Err(format!("is nested past the limit of {deepest} levels"))
         }
-        Value::Array(items) => items.iter().try_for_each(|item| check_shape(item, depth + 1)),
-        Value::Object(map) => map.values().try_for_each(|item| check_shape(item, depth + 1)),
-        Value::Number(number) if !number.is_f64() && whole(value).is_none() => {
-            Err(format!("holds {number}, past the limit of ±{MAX_INTEGER} for an integer"))
+        Value::Array(items) => items.iter().try_for_each(inside),
+        Value::Object(map) if map.contains_key(RESERVED_KEY) => {
+            Err(format!("has the key `{RESERVED_KEY}`, which cannot be kept"))
+        }
+        Value::Object(map) => map.values().try_for_each(inside),
+        Value::Number(number) if !fits(value) => {
+            let what = if *value == TOO_LONG {
+                "a number too long to keep".to_owned()
+            } else {
+                number.to_string()
+            };
+            Err(format!("holds {what}, past the limit of ±{MAX_INTEGER} for an integer"))
         }
         _ => Ok(()),
     }

@@ -1,10 +1,14 @@
 //! The two ways that a command answers, text and JSON, and its exit code.
 
-use std::{borrow::Cow, io::Write};
+use std::{
+    borrow::Cow,
+    io::{self, Write},
+    path::Path,
+};
 
 use serde::Serialize;
 use serde_json::json;
-use troth_engine::Error;
+use troth_engine::{Error, Result};
 use troth_machine::{Refusal, Status};
 
 use crate::render;
@@ -33,29 +37,39 @@ impl From<Status> for Exit {
     }
 }
 
-/// Errors of writing are ignored: a closed pipe must not end a run.
 #[derive(Clone, Copy)]
 pub(crate) struct Console {
     pub is_json: bool,
 }
 
+/// A reader that has had enough and closed its pipe is no failure.
+pub(crate) fn written(result: io::Result<()>) -> Result<()> {
+    match result.and_then(|()| io::stdout().flush()) {
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.map_err(Error::io("write", Path::new("standard output"))),
+    }
+}
+
 impl Console {
     /// The command's one answer.
-    pub(crate) fn answer<T: Serialize>(self, document: &T, text: impl FnOnce(&T) -> String) {
+    pub(crate) fn answer<T: Serialize>(
+        self,
+        document: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
         if self.is_json { self.json(document) } else { self.say(&text(document)) }
     }
 
-    pub(crate) fn json(self, document: &impl Serialize) {
-        _ = std::io::stdout().write_all(
-            (serde_json::to_string_pretty(document).unwrap_or_default() + "\n").as_bytes(),
-        );
+    pub(crate) fn json(self, document: &impl Serialize) -> Result<()> {
+        let text = serde_json::to_string_pretty(document).map_err(io::Error::from);
+        written(text.and_then(|text| io::stdout().write_all((text + "\n").as_bytes())))
     }
 
-    pub(crate) fn say(self, text: &str) {
-        _ = writeln!(std::io::stdout(), "{}", harmless(text.trim_end()));
+    pub(crate) fn say(self, text: &str) -> Result<()> {
+        written(writeln!(io::stdout(), "{}", harmless(text.trim_end())))
     }
 
-    /// Progress and warnings, which stay out of the answer.
+    /// Progress and warnings, which stay out of the answer. Losing them must not end a run.
     pub(crate) fn note(self, text: &str) {
         _ = writeln!(std::io::stderr(), "{}", harmless(text.trim_end()));
     }
@@ -73,8 +87,8 @@ impl Console {
             }
             _ => self.note(&format!("error: {error}")),
         }
-        if self.is_json {
-            self.json(&document);
+        if self.is_json && self.json(&document).is_err() {
+            return Exit::Usage;
         }
         match error {
             Error::Unchecked(_) | Error::Denied(_) => Exit::No,
@@ -87,6 +101,7 @@ impl Console {
             | Error::Read(_)
             | Error::NotFound { .. }
             | Error::Io { .. }
+            | Error::Unstorable(_)
             | Error::Usage(_)
             | Error::Setup(_) => Exit::Usage,
         }

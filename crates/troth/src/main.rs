@@ -31,18 +31,21 @@ const EXIT_CODES: &str =
     "Exit codes: 0 success; 1 the answer is no; 2 wrong usage or unreadable input; 3 not settled.";
 
 fn main() -> ExitCode {
+    troth_sys::process::keep_if_asked();
     let exit = match Cli::try_parse() {
         Ok(Cli { json, command }) => {
             let console = Console { is_json: json };
             command.run(console).unwrap_or_else(|error| console.fail(&error))
         }
+        Err(help) if !help.use_stderr() => console::written(help.print())
+            .map_or_else(|error| Console { is_json: false }.fail(&error), |()| Exit::Success),
         Err(error) => {
             _ = error.print();
-            if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
-                Console { is_json: true }
+            if std::env::args_os().any(|argument| argument == "--json") {
+                _ = Console { is_json: true }
                     .json(&serde_json::json!({ "error": error.to_string().trim() }));
             }
-            if error.use_stderr() { Exit::Usage } else { Exit::Success }
+            Exit::Usage
         }
     };
     ExitCode::from(exit as u8)

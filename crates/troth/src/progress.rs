@@ -65,6 +65,14 @@ impl Attendant for Progress {
         {
             spinner.finish_and_clear();
         }
+        for warning in event
+            .trace()
+            .into_iter()
+            .flat_map(|trace| &trace.warnings)
+            .filter(|_| !inside.is_empty())
+        {
+            self.warn(&format!("{step}: {warning}"));
+        }
         let took = event
             .trace()
             .map(|trace| format!(" ({})", duration::show(Duration::from_millis(trace.millis))))
@@ -119,6 +127,9 @@ pub(crate) struct Logbook(pub Console);
 
 impl Attendant for Logbook {
     fn recorded(&self, run: &Run, Record { at, event, .. }: &Record) {
+        for warning in event.trace().into_iter().flat_map(|trace| &trace.warnings) {
+            self.warn(&format!("run {}: {warning}", run.id));
+        }
         let news = match event {
             Event::RunStarted(start) => {
                 start.decisions.iter().fold("started".to_owned(), |text, note| {

@@ -31,7 +31,7 @@ impl<'a> Walk<'a> {
                     Cause::LastActivity => self.leave(None, to),
                     Cause::Route(index) => self.leave(Some(*index), to),
                     Cause::Error(step) => self.leave_by_error(step, to),
-                    Cause::Routing | Cause::Limit | Cause::Cancel => {}
+                    Cause::Routing | Cause::Limit | Cause::Cancel | Cause::ForcedCancel => {}
                 }
                 self.position.has_completed = error.is_none() && self.position.current.is_some();
                 self.position.is_ending = true;

@@ -67,6 +67,7 @@ fn result(reader: &mut Reader<'_>, record: &Value) {
     usage.cost_usd = record
         .get("total_cost_usd")
         .and_then(Value::as_f64)
+        .filter(|total| total.abs() < 1e12)
         .map(|total| since(total, earlier.cost_usd.unwrap_or_default()));
     // Unlike `usage`, `modelUsage` takes in sub-agents.
     if let Some(models) =

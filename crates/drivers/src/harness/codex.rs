@@ -72,7 +72,7 @@ pub(super) fn read(reader: &mut Reader<'_>, record: &Value) {
 }
 
 /// The file in which Codex keeps a session. Unlike its stream, it has the ids of the calls.
-pub fn rollout(command: &std::process::Command, session: &str) -> Option<PathBuf> {
+pub fn rollout(command: &troth_sys::process::Program, session: &str) -> Option<PathBuf> {
     fn find(folder: &Path, ending: &str, depth: usize) -> Option<PathBuf> {
         let mut paths: Vec<_> =
             folder.read_dir().ok()?.flatten().map(|entry| entry.path()).collect();
@@ -82,14 +82,9 @@ pub fn rollout(command: &std::process::Command, session: &str) -> Option<PathBuf
             _ => find(&path, ending, depth - 1),
         })
     }
-    let variable = |name: &str| {
-        command
-            .get_envs()
-            .find(|(key, _)| *key == name)
-            .map_or_else(|| std::env::var_os(name), |(_, value)| value.map(Into::into))
-    };
-    let home = variable("CODEX_HOME")
+    let home = command
+        .variable("CODEX_HOME")
         .map(PathBuf::from)
-        .or_else(|| Some(Path::new(&variable("HOME")?).join(".codex")))?;
+        .or_else(|| Some(Path::new(&command.variable("HOME")?).join(".codex")))?;
     find(&home.join("sessions"), &format!("{session}.jsonl"), 3)
 }

@@ -15,10 +15,9 @@ use std::{
 use parking_lot::Mutex;
 use troth_plan::{Value, digest::sha256};
 
-use crate::{
-    Stop,
-    mcp::host::{self, Tools},
-};
+use troth_sys::{OnDrop, Stop};
+
+use crate::mcp::host::{self, Tools};
 
 /// Holds the token, in the agent's environment.
 pub const VARIABLE: &str = "TROTH_STEP";
@@ -70,17 +69,20 @@ impl Link {
                     scope.spawn(move || this.serve(&client, tools));
                 }
             });
-            let result = work();
-            this.closing.request();
-            this.clients
-                .lock()
-                .iter()
-                .filter_map(Weak::upgrade)
-                .for_each(|client| _ = client.shutdown(Shutdown::Both));
-            // Wakes the thread that waits for clients.
-            _ = address(&this.token).and_then(|address| UnixStream::connect_addr(&address));
-            result
+            let _close = OnDrop(|| this.close());
+            work()
         })
+    }
+
+    fn close(&self) {
+        self.closing.request();
+        self.clients
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|client| _ = client.shutdown(Shutdown::Both));
+        // Wakes the thread that waits for clients.
+        _ = address(&self.token).and_then(|address| UnixStream::connect_addr(&address));
     }
 
     fn serve(&self, client: &UnixStream, mut tools: impl Tools) -> io::Result<()> {
@@ -115,14 +117,23 @@ fn connect(token: &str) -> io::Result<UnixStream> {
     writeln!(stream, "{token}").map(|()| stream)
 }
 
-/// Joins this process's standard streams to the step that `token` belongs to.
-pub fn bridge(token: &str) -> io::Result<()> {
-    let stream = connect(token)?;
-    let mut upstream = stream.try_clone()?;
-    thread::spawn(move || {
-        relay(io::stdin(), &mut upstream).and_then(|()| upstream.shutdown(Shutdown::Write))
-    });
-    relay(stream, io::stdout())
+pub struct Bridge(UnixStream);
+
+/// Connects to the step that `token` belongs to.
+pub fn bridge(token: &str) -> io::Result<Bridge> {
+    connect(token).map(Bridge)
+}
+
+impl Bridge {
+    /// Joins this process's standard streams to the step.
+    pub fn relay(self) -> io::Result<()> {
+        let Self(stream) = self;
+        let mut upstream = stream.try_clone()?;
+        thread::spawn(move || {
+            relay(io::stdin(), &mut upstream).and_then(|()| upstream.shutdown(Shutdown::Write))
+        });
+        relay(stream, io::stdout())
+    }
 }
 
 /// Passes on each piece as it comes.

@@ -4,17 +4,20 @@ mod claude;
 mod codex;
 pub mod link;
 
-use std::{io::Write, path::Path, process::Command};
+use std::{io::Write, path::Path};
 
 use troth_gate::Permit;
 use troth_machine::{Failure, Usage};
 use troth_plan::{Harness, Value, value};
+use troth_sys::{
+    Halt, Stop,
+    process::{Exit, Program, Stream},
+};
 
 pub use self::codex::rollout;
 use crate::{
-    Halt, Setting, Stop,
-    command::{self, Captured, last_words},
-    process::{Exit, Stream},
+    Captured, Setting,
+    command::{self, last_words},
 };
 
 /// The name under which a harness knows Troth's tools.
@@ -84,7 +87,7 @@ impl Assignment<'_> {
     pub fn run(
         &self,
         _permit: &Permit,
-        command: &mut Command,
+        command: &Program,
         prompt: &str,
         setting: Setting<'_>,
         transcript: &mut impl Write,
@@ -108,7 +111,7 @@ impl Assignment<'_> {
         let (mut pending, mut log, mut written) = (Vec::new(), Captured::default(), Ok(()));
         let too_many_turns = Stop::default();
         let mut take = |line: &[u8]| {
-            let line = String::from_utf8_lossy(line);
+            let line = setting.warnings.decode(line, "the agent's transcript");
             let line = setting.secrets.mask(line.trim_end());
             if !line.is_empty() && written.is_ok() {
                 written = writeln!(transcript, "{line}");
@@ -137,7 +140,7 @@ impl Assignment<'_> {
         )?;
         take(&pending);
         written?;
-        Ok(reader.conclude(exit, too_many_turns.is_requested(), &log.text(setting)))
+        Ok(reader.conclude(exit, too_many_turns.is_requested(), &log.printed(setting.secrets).text))
     }
 }
 

@@ -24,7 +24,7 @@ const METHOD_NOT_FOUND: i64 = -32601;
 const LONGEST_MESSAGE: usize = 4 * VALUE_BYTES;
 
 /// The next line, or `None` at the end of the stream.
-fn read_line(input: &mut impl BufRead) -> io::Result<Option<String>> {
+fn read_line(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
     match input.take(LONGEST_MESSAGE as u64).read_until(b'\n', &mut line)? {
         0 => Ok(None),
@@ -32,6 +32,6 @@ fn read_line(input: &mut impl BufRead) -> io::Result<Option<String>> {
             io::ErrorKind::InvalidData,
             format!("a message is past the limit of {} MiB", LONGEST_MESSAGE >> 20),
         )),
-        _ => Ok(Some(String::from_utf8_lossy(&line).trim().to_owned())),
+        _ => Ok(Some(line.trim_ascii().to_owned())),
     }
 }

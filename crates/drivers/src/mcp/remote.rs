@@ -3,14 +3,14 @@
 use std::io::{self, BufReader};
 
 use troth_machine::Failure;
-use troth_plan::{Map, Value, value};
+use troth_plan::{Map, Value, json, value};
 use ureq::http::Response;
 
 use super::{client::Transport, read_line};
 use crate::{
     Setting,
     command::last_words,
-    http::{exchange, read_text},
+    http::{exchange, is_from_gateway, read_body},
 };
 
 pub(super) struct Remote {
@@ -61,8 +61,14 @@ impl Transport for Remote {
         if let Some(session) = session.filter(|_| text("/method") == Some("initialize")) {
             self.headers.push(("Mcp-Session-Id".to_owned(), session.to_owned()));
         }
-        let (status, body) = (response.status(), setting.secrets.mask(response.body()));
-        match serde_json::from_str::<Value>(&body) {
+        let body = setting.warnings.decode(response.body(), "the MCP server's answer");
+        let (status, body) = (response.status(), setting.secrets.mask(&body));
+        match json::parse_result(&body) {
+            _ if is_from_gateway(status) => Err(Failure::in_doubt(format!(
+                "the MCP server at {} gave {status}{}",
+                self.url,
+                last_words(&body)
+            ))),
             Ok(answer) if answer.get("jsonrpc").is_some() => Ok(answer),
             _ if status.is_success() && message.get("id").is_none() => Ok(Value::Null),
             _ => {
@@ -83,19 +89,19 @@ impl Transport for Remote {
 }
 
 /// The body, or of an event stream the first event that is a response.
-fn read_response(response: &mut Response<ureq::Body>) -> io::Result<String> {
+fn read_response(response: &mut Response<ureq::Body>) -> io::Result<Vec<u8>> {
     if response.body().mime_type() != Some("text/event-stream") {
-        return read_text(response.body_mut().as_reader());
+        return read_body(response.body_mut().as_reader());
     }
     let mut events = BufReader::new(response.body_mut().as_reader());
-    let mut data = String::new();
+    let mut data = Vec::new();
     while let Some(line) = read_line(&mut events)? {
         if let Some(more) =
-            line.strip_prefix("data:").filter(|_| data.len() < super::LONGEST_MESSAGE)
+            line.strip_prefix(b"data:").filter(|_| data.len() < super::LONGEST_MESSAGE)
         {
-            data += more;
+            data.extend(more);
         } else if line.is_empty() {
-            if serde_json::from_str::<Value>(&data)
+            if json::parse_result(&String::from_utf8_lossy(&data))
                 .is_ok_and(|message| message.get("method").is_none())
             {
                 break;

@@ -2,64 +2,68 @@
 
 use std::{
     io::{self, BufReader, Write},
-    sync::{
-        Arc,
-        mpsc::{self, Receiver, Sender},
-    },
-    thread::{self, JoinHandle},
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use serde_json::json;
 use troth_machine::Failure;
-use troth_plan::{Map, Value, value};
+use troth_plan::{Map, Value, json, value};
+use troth_sys::{
+    process::{Pipes, Supervised},
+    wake,
+};
 
 use super::{METHOD_NOT_FOUND, client::Transport, read_line};
 use crate::{
-    Bounds, Setting,
-    command::{self, Captured, last_words},
-    process::Supervised,
+    Captured, Setting,
+    command::{self, last_words},
+    halted,
 };
+
+const LAST_WORDS_WITHIN: Duration = Duration::from_millis(500);
 
 pub(super) struct Local {
     name: String,
     process: Supervised,
     /// Threads do the reading and writing, since a server that hangs would block both.
-    outgoing: Sender<String>,
-    incoming: Receiver<io::Result<String>>,
+    outgoing: mpsc::Sender<String>,
+    incoming: wake::Receiver<io::Result<Vec<u8>>>,
     log: Arc<Mutex<Captured>>,
-    logger: JoinHandle<()>,
+    /// Closes with its stderr.
+    logging: wake::Receiver<()>,
 }
 
 impl Local {
     pub(super) fn start(server: &Map, setting: Setting<'_>) -> Result<Self, Failure> {
-        let mut command = command::prepare(server, setting)?;
-        let name = format!("the MCP server `{}`", command.get_program().display());
-        let mut process = command::spawn(command.env_remove("TROTH_IDEMPOTENCY_KEY"))?;
-        let (Some(mut stdin), Some(stdout), Some(stderr)) =
-            (process.child.stdin.take(), process.child.stdout.take(), process.child.stderr.take())
-        else {
-            return Err(Failure::new(format!("{name} has no pipes")));
-        };
+        // It is kept for later calls, so it belongs to no one step.
+        let mut command = command::prepare(server, Setting { run_folder: None, ..setting })?;
+        let name = format!("the MCP server `{}`", command.name());
+        let mut process = command::spawn(command.without(["TROTH_IDEMPOTENCY_KEY"]))?;
+        let Pipes { mut stdin, stdout, stderr } =
+            process.take_pipes().map_err(|error| Failure::new(format!("{name}: {error}")))?;
         let (outgoing, to_write) = mpsc::channel::<String>();
         thread::spawn(move || {
             to_write.iter().try_for_each(|line| stdin.write_all(line.as_bytes()))
         });
-        let (read, incoming) = mpsc::sync_channel(16);
+        let (read, incoming) = wake::channel();
         thread::spawn(move || {
             let mut stdout = BufReader::new(stdout);
-            std::iter::from_fn(|| read_line(&mut stdout).transpose())
-                .try_for_each(|line| read.send(line))
+            std::iter::from_fn(|| read_line(&mut stdout).transpose()).all(|line| read.send(line))
         });
         let log = Arc::new(Mutex::new(Captured::default()));
         let kept = log.clone();
-        let logger = thread::spawn(move || {
+        let (is_logging, logging) = wake::channel();
+        thread::spawn(move || {
+            let _is_logging = is_logging;
             let mut stderr = BufReader::new(stderr);
             while let Ok(Some(line)) = read_line(&mut stderr) {
-                kept.lock().push(format!("{line}\n").as_bytes());
+                kept.lock().push(&[&line[..], b"\n"].concat());
             }
         });
-        Ok(Self { name, process, outgoing, incoming, log, logger })
+        Ok(Self { name, process, outgoing, incoming, log, logging })
     }
 
     fn write(&self, message: &Value) {
@@ -68,13 +72,11 @@ impl Local {
     }
 
     fn died(&self, setting: Setting<'_>) -> Failure {
-        (0..25)
-            .take_while(|_| !self.logger.is_finished())
-            .for_each(|_| thread::sleep(Bounds::TICK));
+        _ = setting.bounds.within(LAST_WORDS_WITHIN).receive(&self.logging);
         Failure::in_doubt(format!(
             "{} exited before it answered{}",
             self.name,
-            last_words(&self.log.lock().text(setting))
+            last_words(&self.log.lock().printed(setting.secrets).text)
         ))
     }
 }
@@ -90,15 +92,15 @@ impl Transport for Local {
         let Some(id) = message.get("id") else { return Ok(Value::Null) };
         loop {
             let line =
-                setting.bounds.receive(&self.incoming).map_err(|halt| halt.failure(&self.name))?;
+                setting.bounds.receive(&self.incoming).map_err(|halt| halted(&self.name, halt))?;
             let line = line
                 .ok_or_else(|| self.died(setting))?
                 .map_err(|error| Failure::in_doubt(format!("{}: {error}", self.name)))?;
             if line.is_empty() {
                 continue;
             }
-            let Some(received) = serde_json::from_str::<Value>(&line).ok().filter(Value::is_object)
-            else {
+            let line = setting.warnings.decode(&line, "the MCP server's answer");
+            let Some(received) = json::parse_result(&line).ok().filter(Value::is_object) else {
                 let line = setting.secrets.mask(&line);
                 return Err(Failure::in_doubt(format!(
                     "{} sent a line that is not JSON-RPC: {}",
@@ -122,6 +124,6 @@ impl Transport for Local {
     }
 
     fn is_usable(&mut self) -> bool {
-        matches!(self.process.child.try_wait(), Ok(None))
+        !self.process.has_ended()
     }
 }

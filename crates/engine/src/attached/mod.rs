@@ -14,11 +14,12 @@ use std::{
     thread::{self, Scope},
 };
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use troth_drivers::mcp::host::{self, Tool, ToolResult, ToolUse, Tools};
 use troth_load::discover;
 use troth_machine::{Caller, Status};
-use troth_plan::{Type, Value, suggest, value};
+use troth_plan::{Map, Type, Value, digest, suggest, value};
 
 pub use self::remote::Attachment;
 use crate::{
@@ -29,10 +30,23 @@ use crate::{
     },
     report::RunFilter,
     start::Origin,
+    stored::{Kept, Stored},
 };
 
 const INSTRUCTIONS: &str = "Troth runs workflows, and gives you their agent steps as tasks. Call `start`, do each task that you \
     are given, and `submit` it; the reply says what comes next. Troth chooses the route. Only a person can answer a question.";
+
+/// What a `request_id` has started. A stored format.
+#[derive(Serialize, Deserialize)]
+struct StartRequest {
+    run: String,
+    /// Their digest.
+    arguments: String,
+}
+
+impl Kept for StartRequest {
+    const KIND: &str = "start request";
+}
 
 enum News {
     Offered(Offer),
@@ -225,13 +239,15 @@ impl Session<'_, '_> {
             ))
         })?;
         let inputs = tool_use.args.get("inputs").cloned().map(value::into_map).unwrap_or_default();
-        let request = tool_use
-            .args
-            .get("request_id")
-            .and_then(Value::as_str)
-            .or(tool_use.harness_id.as_deref());
-        let id = request
+        let request_id = tool_use.args.get("request_id").and_then(Value::as_str);
+        let id = request_id
+            .or(tool_use.harness_id.as_deref())
             .map(|request| derived_id(&json!([workflow.file(), request, inputs]).to_string()));
+        if let Some((request_id, id)) = request_id.zip(id.as_ref())
+            && let Some(earlier) = self.claim(workflow, request_id, id, &inputs)?
+        {
+            return Ok(earlier);
+        }
         if let Some(id) = &id
             && (self.driving.contains(id) || self.engine.store.run(id)?.is_some())
         {
@@ -242,14 +258,46 @@ impl Session<'_, '_> {
             .record(self.engine.prepare_from(&workflow.file(), |_| inputs, origin, &())?, &())
     }
 
+    /// Ties a `request_id` to the run that it is about to start, or gives the run that it has started.
+    fn claim(
+        &self,
+        workflow: &Workflow,
+        request_id: &str,
+        run: &str,
+        inputs: &Map,
+    ) -> Result<Option<String>> {
+        let engine = self.engine;
+        let key =
+            digest::sha256(json!([workflow.examined.root, engine.user, request_id]).to_string());
+        let mut sorted = json!([workflow.file(), inputs]);
+        sorted.sort_all_objects();
+        let request =
+            StartRequest { run: run.to_owned(), arguments: digest::sha256(sorted.to_string()) };
+        let Some(mut earlier) = Stored::<StartRequest>::find(engine, &key)? else {
+            return Stored::new(key, request).save(engine).map(|()| None);
+        };
+        if engine.store.run(&earlier.value.run)?.is_none() {
+            earlier.value = request;
+            return earlier.save(engine).map(|()| None);
+        }
+        if earlier.value.arguments != request.arguments {
+            return Err(Error::Usage(format!(
+                "the `request_id` `{}` has started run {} with other arguments, so nothing was started; give this request an id of its own",
+                value::clip(request_id, 100),
+                earlier.value.run
+            )));
+        }
+        Ok(Some(earlier.value.run))
+    }
+
     fn on_task(&mut self, task: &str, tool_use: &ToolUse) -> Result<ToolResult> {
         let run = self.own_run(task.split('/').next().unwrap_or_default())?;
         self.settle(&run)?;
         let (reply, result) = mpsc::channel();
         let offer = self.offers.iter().find(|offer| offer.id == task);
         let result = offer
-            .and_then(|offer| offer.requests.send((tool_use.clone(), reply)).ok())
-            .and_then(|()| result.recv().ok());
+            .filter(|offer| offer.requests.send((tool_use.clone(), reply)))
+            .and_then(|_| result.recv().ok());
         let is_over = offer.is_none_or(|offer| Arc::strong_count(&offer.is_open) == 1);
         match result {
             Some(ToolResult::Done(_)) if is_over => self.next(&run, tool_use),

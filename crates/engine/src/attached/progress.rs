@@ -50,7 +50,8 @@ impl Session<'_, '_> {
         let is_new = self.driving.insert(run.clone());
         if is_new {
             self.scope.spawn(move || {
-                let result = engine.resume(&run, editor).map(drop);
+                let result = troth_sys::catch_panic(|| engine.resume(&run, editor).map(drop))
+                    .unwrap_or_else(|bug| Err(Error::Setup(bug)));
                 _ = editor.0.send(News::Rested(run, result));
             });
         }

@@ -102,7 +102,7 @@ pub fn audit_bundle(
         };
         contents.transcripts.get(&file.path).map(read).transpose()
     };
-    let mut report = audit_runs(&contents.dossier.verify(), stored, given)?;
+    let mut report = audit_runs(&contents.dossier, stored, given)?;
     report
         .gaps
         .extend(contents.dossier.runs.is_empty().then(|| "the bundle holds no run".to_owned()));

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use troth_audit::run::RunEvidence;
-use troth_ledger::{Head, Row};
+use troth_ledger::{Head, ONWARD, Row};
 use troth_machine::{Event, Record};
 use troth_plan::{Definition, digest::sha256};
 
+use super::beside::{self, Discrepancy};
 use crate::{Engine, Error, Result};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -16,6 +17,8 @@ pub(super) struct Dossier {
     pub runs: Vec<Chain>,
     /// Large values and pinned definitions, by digest.
     blobs: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub discrepancies: Vec<Discrepancy>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,8 +34,9 @@ impl Dossier {
         let mut dossier = Self::default();
         let mut pending = vec![run.to_owned()];
         while let Some(id) = pending.pop() {
-            let head = engine.store.run(&id)?.map(|entry| entry.head);
-            let mut rows = engine.store.rows(&id, 0)?;
+            let entry = engine.store.run(&id)?;
+            let head = entry.as_ref().map(|entry| entry.head.clone());
+            let mut rows = engine.store.rows(&id, 0..ONWARD)?;
             // A run that is being driven may have grown between the two reads.
             if let Some(head) = head.as_ref().filter(|_| {
                 engine.store.run(&id).is_ok_and(|now| now.map(|entry| entry.head) != head)
@@ -54,16 +58,20 @@ impl Dossier {
                     .insert(digest.to_owned(), String::from_utf8_lossy(&bytes).into_owned());
                 Some(bytes)
             };
-            for Record { event, .. } in chain.read(&mut fetch).0 {
+            let (records, damage) = chain.read(&mut fetch);
+            for Record { event, .. } in &records {
                 match event {
                     Event::RunStarted(start) => _ = fetch(&start.digest),
-                    Event::CallStarted { call, .. } => pending.extend(call.child),
-                    Event::StepSuspended { child, .. } => pending.extend(child),
+                    Event::CallStarted { call, .. } => pending.extend(call.child.clone()),
+                    Event::StepSuspended { child, .. } => pending.extend(child.clone()),
                     _ => {}
                 }
             }
             fetched?;
             engine.fetch(&chain.id)?;
+            if let Some(entry) = entry.filter(|_| damage.is_none()) {
+                dossier.discrepancies.extend(beside::compare(engine, &entry, &records)?);
+            }
             dossier.runs.push(chain);
         }
         if dossier.runs.is_empty() { Err(Error::not_found("run", run)) } else { Ok(dossier) }

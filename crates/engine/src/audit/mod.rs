@@ -1,5 +1,6 @@
 //! Gathers evidence and has it audited: a stored run's, a bundle's, or another system's.
 
+mod beside;
 mod bundle;
 mod dossier;
 
@@ -30,16 +31,17 @@ impl Engine {
             let path = self.home.path().join(&file.path);
             path.exists().then(|| Ok((files::digest(&path)?, read_transcript(&path)?))).transpose()
         };
-        audit_runs(&Dossier::gather(self, run)?.verify(), stored, given)
+        audit_runs(&Dossier::gather(self, run)?, stored, given)
     }
 }
 
 /// `stored` gives a transcript that an event names, with its digest as it is now.
 fn audit_runs(
-    runs: &[RunEvidence],
+    dossier: &Dossier,
     stored: impl Fn(&StoredFile) -> Result<Option<(String, Transcript)>>,
     given: &[PathBuf],
 ) -> Result<Report> {
+    let runs = &dossier.verify();
     let (mut transcripts, mut gaps, mut altered) =
         (read_transcripts(given)?, Vec::new(), Vec::new());
     for (run, index, file) in stored_files(runs) {
@@ -65,6 +67,7 @@ fn audit_runs(
     let mut report = troth_audit::run::audit(runs, &transcripts);
     report.violations.extend(altered);
     report.gaps.extend(gaps);
+    dossier.discrepancies.iter().for_each(|each| each.add_to(&mut report));
     Ok(report)
 }
 

@@ -12,7 +12,7 @@ use troth_decisions::{
     Action, Files, Proof,
     change::{self, Scope},
 };
-use troth_drivers::Bounds;
+
 use troth_ledger::Lock;
 use troth_load::{ReadError, snapshot::read_text};
 use troth_machine::{Command, DecisionNote};
@@ -173,7 +173,7 @@ impl Engine {
         while !self.interrupt.is_requested() {
             match self.store.try_lock(name)? {
                 Some(lock) => return Ok(lock),
-                None => std::thread::sleep(Bounds::TICK),
+                None => std::thread::sleep(std::time::Duration::from_millis(20)),
             }
         }
         Err(Error::Interrupted)

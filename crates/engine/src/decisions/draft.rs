@@ -53,7 +53,7 @@ impl<'a> Draft<'a> {
         attendant: &'a dyn Attendant,
     ) -> Result<Self> {
         if let Some(run) = case.value.decision.runs.last() {
-            engine.abandon(run, "its application was interrupted".to_owned(), &())?;
+            engine.abandon(run, "its application was interrupted".to_owned())?;
         }
         let folder = engine.home.path().join("drafts").join(&case.value.decision.id);
         Ok(Self { engine, case, version, attendant: Unattached(attendant), folder })
@@ -177,7 +177,6 @@ impl<'a> Draft<'a> {
                 engine.abandon(
                     &run.id,
                     "nobody can be asked while a decision is applied".to_owned(),
-                    &(),
                 )?;
                 Ok(Err(run
                     .questions

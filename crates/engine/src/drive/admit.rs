@@ -45,6 +45,7 @@ impl Drive<'_> {
     ) -> Result<Option<Launch>> {
         // Made only now, on the machine that needs it, and never for a run that touches nothing.
         if request.capability != builtin::ECHO {
+            self.engine.home.check_is_there()?;
             home::create_folder(journal.run.start.places.dir.as_ref())?;
         }
         let mut call = Call::new(request.capability, request.args);
@@ -62,7 +63,7 @@ impl Drive<'_> {
         let run = &journal.run;
         let occasion =
             if self.attendant.takes_tasks() { Occasion::Attached } else { Occasion::Unattended };
-        let admission = self.engine.rule(run, &site, &mut call, occasion)?;
+        let admission = self.engine.rule(run, &site, &mut call, occasion, &mut journal.spent)?;
         let own = run.step(&site).and_then(|step| step.effect()).filter(|_| call.agent.is_none());
         let kind = own.map_or(EffectKind::Call, |effect| effect.kind.clone());
         let timeout = timeout(run, own, &call, occasion);
@@ -88,23 +89,19 @@ impl Drive<'_> {
 }
 
 impl Engine {
-    /// Rules on a call and fills in what the engine knows of it.
+    /// Rules on a call and fills in what the engine knows of it. A use of a rate limit is added to `spent`.
     pub(crate) fn rule(
         &self,
         run: &Run,
         site: &Site,
         call: &mut Call,
         occasion: Occasion,
+        spent: &mut Vec<(String, Timestamp)>,
     ) -> Result<Admission> {
         let capability = run.definition.project.capabilities.get(&call.capability);
         let effect = run.step(site).and_then(|step| step.effect());
         // An approval is matched against the arguments with their defaults in.
-        if let Some(declared) =
-            capability.filter(|each| each.own_step().is_none()).and_then(|each| each.args.as_ref())
-        {
-            call.args = troth_plan::bind_arguments(declared, call.args.clone(), "argument")
-                .unwrap_or_else(|_| call.args.clone());
-        }
+        fill_defaults(run, call);
         let (repeats, is_unfinished) = run.repeats(site, call);
         let drivers = capability.map_or(&[][..], |capability| &capability.drivers);
         call.continues = is_unfinished;
@@ -135,16 +132,29 @@ impl Engine {
             is_approved: run.is_approved(site, call),
             principal: principal.clone(),
         };
-        let key =
-            || rate_key(run, &principal, capability.map_or("", |capability| &capability.name));
         let spend = |RateLimit { calls, per }| {
-            if occasion != Occasion::DryRun {
-                self.store.spend(&key(), calls, per, Timestamp::now())
-            } else {
-                Ok(true)
+            if occasion == Occasion::DryRun {
+                return Ok(true);
             }
+            let (key, now) = (
+                rate_key(run, &principal, capability.map_or("", |capability| &capability.name)),
+                Timestamp::now(),
+            );
+            self.store
+                .spend(&key, calls, per, now)
+                .inspect(|is_spent| spent.extend(is_spent.then_some((key, now))))
         };
         Ok(troth_gate::admit(&self.policy(run), capability, call, &circumstances, spend)?)
+    }
+}
+
+pub(super) fn fill_defaults(run: &Run, call: &mut Call) {
+    let capability = run.definition.project.capabilities.get(&call.capability);
+    if let Some(declared) =
+        capability.filter(|each| each.own_step().is_none()).and_then(|each| each.args.as_ref())
+    {
+        call.args = troth_plan::bind_arguments(declared, call.args.clone(), "argument")
+            .unwrap_or_else(|_| call.args.clone());
     }
 }
 

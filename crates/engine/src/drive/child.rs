@@ -1,13 +1,14 @@
 //! A workflow as a capability: a child run, each of whose steps passes the gate itself.
 
-use std::{sync::mpsc, thread};
+use std::{collections::HashMap, sync::mpsc, thread};
 
 use jiff::Timestamp;
-use troth_drivers::{Bounds, Halt, Stop};
+use troth_drivers::halted;
 use troth_gate::{Driver, Permit};
 use troth_load::{Pinned, Snapshot};
-use troth_machine::{Caller, Failure, Outcome, Run, Status, Used};
+use troth_machine::{Caller, Command, Failure, Outcome, Refusal, Run, Status, Used};
 use troth_plan::Value;
+use troth_sys::{Halt, Stop};
 
 use super::{Drive, perform::Performing};
 use crate::{Attendant, Engine, Error, Result, Started, Workflow, start::Origin};
@@ -70,7 +71,7 @@ impl Driver<Error> for ChildRun<'_, '_> {
             (Status::Running, _) => return Err(Error::Interrupted),
             (Status::Completed, _) => Value::Object(child.outputs).into(),
             (Status::Waiting, _) => Outcome::Suspended { child: Some(child.id) },
-            (_, Some(halt)) => halt.failure(&format!("workflow `{name}`")).into(),
+            (_, Some(halt)) => halted(&format!("workflow `{name}`"), halt).into(),
             (status, None) => {
                 let ended = if status == Status::Failed {
                     "failed".to_owned()
@@ -117,18 +118,93 @@ impl ChildRun<'_, '_> {
     /// A timeout, or the parent's cancel, cancels the child. A parent that only lets go leaves it resumable.
     fn watch(&self, engine: &Engine, finished: &mpsc::Receiver<()>) -> Option<Halt> {
         let mut cancelled = None;
-        while finished.recv_timeout(Bounds::TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
+        while finished.recv_timeout(super::POLL) == Err(mpsc::RecvTimeoutError::Timeout) {
             let halt = self.at.setting.bounds.check().err().filter(|_| cancelled.is_none());
             if self.drive.engine.interrupt.is_requested() || self.drive.let_go.is_requested() {
                 engine.interrupt.request();
             } else if let Some(halt) = halt {
-                let asked = engine
-                    .cancel_because(&self.id, halt.failure("the call from its parent run").message);
+                let asked = engine.cancel_because(
+                    &self.id,
+                    halted("the call from its parent run", halt).message,
+                    false,
+                );
                 // The child's first commit may not have landed yet.
                 cancelled = (!matches!(asked, Err(Error::NotFound { .. }))).then_some(halt);
             }
         }
         cancelled
+    }
+}
+
+/// For each waiting child run: its length when it was last read, and the runs that it waits for.
+#[derive(Default)]
+pub(super) struct Awaited(HashMap<String, (u64, Vec<String>)>);
+
+impl Awaited {
+    /// As `Engine::is_stuck`, but reads a run only when it has grown.
+    fn is_stuck(&mut self, engine: &Engine, id: &str) -> Result<bool> {
+        let entry = engine.entry(id)?;
+        if entry.status != Status::Waiting
+            || entry.wake_at.is_some_and(|due| due <= Timestamp::now())
+        {
+            return Ok(false);
+        }
+        let children = match self.0.get(id).filter(|(length, _)| *length == entry.head.length) {
+            Some((_, children)) => children.clone(),
+            None => engine.run(id)?.awaited_children(),
+        };
+        self.0.insert(id.to_owned(), (entry.head.length, children.clone()));
+        for child in children {
+            if !self.is_stuck(engine, &child)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Drive<'_> {
+    pub(super) fn wake_children(&self, awaited: &mut Awaited) -> Result<Vec<Command>> {
+        let mut commands = Vec::new();
+        for (site, child) in self.inspect(Run::suspended_calls) {
+            commands.extend(
+                (!awaited.is_stuck(self.engine, &child)?).then_some(Command::Wake { site }),
+            );
+        }
+        Ok(commands)
+    }
+
+    pub(super) fn live_children(&self, run: &Run) -> Result<Vec<String>> {
+        let mut live = Vec::new();
+        for child in &run.children {
+            let entry = self.engine.store.run(child)?;
+            live.extend(entry.filter(|entry| !entry.status.is_final()).map(|entry| entry.id));
+        }
+        Ok(live)
+    }
+
+    /// Cancels the children that would outlive the run, and sees each through its `finally`.
+    pub(super) fn end_children(&self) -> Result<Command> {
+        let mut children = Vec::new();
+        for child in self.cancel_children()? {
+            match self.engine.resume_or_wait(&child, self.attendant)?.status() {
+                Status::Running => return Err(Error::Interrupted),
+                Status::Waiting => children.push(child),
+                _ => {}
+            }
+        }
+        Ok(Command::AwaitChildren { children })
+    }
+
+    /// Gives those that had not ended.
+    pub(super) fn cancel_children(&self) -> Result<Vec<String>> {
+        let (live, reason, is_forced) = self.inspect(|run| {
+            (self.live_children(run), format!("its parent run {} ended", run.id), run.is_forced)
+        });
+        let live = live?;
+        live.iter()
+            .try_for_each(|child| self.engine.cancel_if_live(child, reason.clone(), is_forced))?;
+        Ok(live)
     }
 }
 
@@ -140,7 +216,7 @@ impl Engine {
         {
             return Ok(false);
         }
-        for (_, child) in run.awaited_children() {
+        for child in run.awaited_children() {
             if !self.is_stuck(&self.run(&child)?)? {
                 return Ok(false);
             }
@@ -159,30 +235,20 @@ impl Engine {
         }
     }
 
-    /// Cancels the children that a finished run leaves behind, which closes their questions.
-    pub(super) fn end_children(&self, parent: &Run, attendant: &dyn Attendant) -> Result<()> {
-        parent.children.iter().try_for_each(|child| {
-            self.abandon(child, format!("its parent run {} ended", parent.id), attendant)
-        })
-    }
-
     /// Ends a run, if there is one of this id and it has not ended.
-    pub(crate) fn abandon(
-        &self,
-        run: &str,
-        reason: String,
-        attendant: &dyn Attendant,
-    ) -> Result<()> {
-        if self.store.run(run)?.is_none_or(|entry| entry.status.is_final()) {
-            return Ok(());
-        }
-        // A second cancel would cut its `finally` short.
-        if !self.run(run)?.is_in_finally || self.resume(run, attendant)?.status() == Status::Waiting
-        {
-            self.cancel_because(run, reason)?;
-            self.resume(run, attendant)?;
+    pub(crate) fn abandon(&self, run: &str, reason: String) -> Result<()> {
+        if self.store.run(run)?.is_some_and(|entry| !entry.status.is_final()) {
+            self.cancel_if_live(run, reason, false)?;
+            self.resume(run, &())?;
         }
         Ok(())
+    }
+
+    fn cancel_if_live(&self, run: &str, reason: String, is_forced: bool) -> Result<()> {
+        match self.cancel_because(run, reason, is_forced) {
+            Err(Error::Refused(Refusal::Finished(_))) => Ok(()),
+            result => result,
+        }
     }
 
     pub(super) fn used_by(&self, child: &str) -> Result<Used> {

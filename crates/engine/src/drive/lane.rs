@@ -1,16 +1,18 @@
 //! The `lane` step.
 
-use std::{path::Path, sync::mpsc, thread};
+use std::{path::Path, thread};
 
 use serde_json::json;
-use troth_drivers::Stop;
+use troth_drivers::halted;
 use troth_gate::Permit;
-use troth_machine::{Failure, Outcome};
+use troth_lane::Evidence;
+use troth_machine::{Failure, Outcome, StoredFile};
 use troth_plan::{ExprKind, Map, Step, Value, value};
+use troth_sys::{Stop, wake};
 
 use super::{Drive, perform::Performing};
 use crate::{
-    Result,
+    Result, files, home,
     lanes::{Order, pinned_declaration},
 };
 
@@ -31,7 +33,7 @@ impl Drive<'_> {
         };
         // Each phase has a timeout of its own, so the step's reaches them as a stop.
         let (bounds, overdue) = (at.setting.bounds, Stop::default());
-        let (done, finished) = mpsc::channel::<()>();
+        let (done, finished) = wake::channel::<()>();
         let (evidence, folder) = thread::scope(|scope| {
             let (stop, _done) = (&overdue, done);
             scope.spawn(move || bounds.receive(&finished).map_err(|_| stop.request()));
@@ -44,9 +46,16 @@ impl Drive<'_> {
             )
         })?;
         let name = Path::new("files").join(folder.file_name().unwrap_or_default());
-        self.engine.share(&self.inspect(|run| run.id.clone()), &folder, &name)?;
+        let run = self.inspect(|run| run.id.clone());
+        self.engine.share(&run, &folder, &name)?;
+        for seal in Evidence::SEALS {
+            let path = home::text(&Path::new("runs").join(&run).join(&name).join(seal));
+            at.evidence
+                .lock()
+                .push(StoredFile { path, sha256: files::digest(&folder.join(seal))? });
+        }
         if let Err(halt) = bounds.check() {
-            return Ok(halt.failure("the lane").into());
+            return Ok(halted("the lane", halt).into());
         }
         let result = value::into_map(
             json!({ "status": evidence.status, "outputs": evidence.outputs, "evidence_dir": folder }),

@@ -8,6 +8,7 @@ mod perform;
 
 use std::{
     collections::HashMap,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         mpsc::{self, Receiver, Sender},
@@ -18,12 +19,15 @@ use std::{
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use troth_drivers::{Bounds, Stop};
-use troth_gate::Secrets;
-use troth_machine::{Caller, Command, Next, Outcome, Request, Run, Status, next};
-use troth_plan::{builtin, limits};
 
-use self::admit::Launch;
+use troth_gate::Secrets;
+use troth_machine::{
+    Caller, Command, Event, Failure, Next, Outcome, Request, Run, Status, Trace, Via, next,
+};
+use troth_plan::builtin;
+use troth_sys::{Bounds, Stop, catch_panic, process};
+
+use self::{admit::Launch, child::Awaited};
 pub(crate) use self::{
     admit::{Occasion, derived_id},
     lane::outcome as lane_outcome,
@@ -32,7 +36,7 @@ use crate::{Attendant, Engine, Error, Result, Started, journal::Journal, secrets
 
 /// How soon a run notices an answer or a cancel from another process.
 const POLL: Duration = Duration::from_millis(50);
-const CHILD_POLL: Duration = Duration::from_millis(500);
+const CHILD_POLL: Duration = Duration::from_millis(200);
 /// Steps with no effect share a commit, up to this many events.
 const LARGEST_COMMIT: usize = 512;
 
@@ -42,6 +46,8 @@ pub(crate) struct Drive<'e> {
     /// An agent's thread records its calls here too.
     journal: Mutex<Journal<'e>>,
     secrets: Secrets,
+    /// Its own, or that of a run above it.
+    is_in_worktree: bool,
     /// The run is left to another driver, though it has not been cancelled.
     let_go: Stop,
     /// Held by whichever step is using each agent's context.
@@ -55,6 +61,8 @@ enum Pause {
     NothingToDo,
     /// The next effect is for another worker, or for the agent that started the run.
     ForAnother,
+    /// The run would go to its `finally`, or end, and a child run has not ended.
+    ForChildren,
 }
 
 /// The effects that have started and not come back.
@@ -89,6 +97,9 @@ impl Engine {
                 return Ok(started.journal.run);
             }
             if journal.run.status() == Status::Running && !journal.run.path.is_empty() {
+                // The processes of a driver that was killed may still be in their grace period.
+                let folder = occupied_folder(&journal.run);
+                process::wait_until_vacant(&folder).map_err(Error::io("lock", &folder))?;
                 journal.transact(attendant, |journal| journal.apply(&Command::Resume))?;
             }
             let run = self.drive_locked(started, attendant)?;
@@ -101,7 +112,16 @@ impl Engine {
     /// An answer that came while the lock was still held has nobody else to act on it.
     fn has_moved_on(&self, run: &Run) -> Result<bool> {
         let is_waiting = run.status() == Status::Waiting && !self.is_stopping();
-        Ok(is_waiting && !self.is_stuck(&self.run(&run.id)?)?)
+        Ok(is_waiting && (self.entry(&run.id)?.head.length > run.length || !self.is_stuck(run)?))
+    }
+
+    fn is_in_worktree(&self, run: &Run) -> Result<bool> {
+        match (&run.start.places.worktree, &run.start.caller) {
+            (None, Caller::Parent { run: parent, .. }) => {
+                self.is_in_worktree(&self.opening(parent)?)
+            }
+            (own, _) => Ok(own.is_some()),
+        }
     }
 
     fn is_stopping(&self) -> bool {
@@ -123,9 +143,10 @@ impl Engine {
             worktree::create(&journal.run)?;
         }
         let drive = Drive {
-            let_go: lock.lease.as_ref().map(|lease| Stop(lease.lost.clone())).unwrap_or_default(),
+            let_go: lock.lease.as_ref().map(|lease| lease.lost.clone()).unwrap_or_default(),
             engine: self,
             attendant,
+            is_in_worktree: self.is_in_worktree(&journal.run)?,
             secrets: secrets_of(&journal.run.definition.project),
             journal: Mutex::new(journal),
             conversations: Mutex::default(),
@@ -133,16 +154,13 @@ impl Engine {
         thread::scope(|scope| drive.until_rest(scope))?;
         let run = drive.journal.into_inner().run;
         if run.status().is_final() {
-            self.end_children(&run, attendant)?;
             worktree::release(&run)
                 .unwrap_or_else(|cause| attendant.warn(&format!("the worktree is kept: {cause}")));
         }
         drop(lock);
-        if is_news || run.length > length {
-            self.notify(&run, attendant)?;
-            if run.status().is_final() {
-                self.send_trace(&run, attendant)?;
-            }
+        self.send_notices(&run, attendant)?;
+        if run.status().is_final() && (is_news || run.length > length) {
+            self.send_trace(&run, attendant)?;
         }
         Ok(run)
     }
@@ -157,9 +175,24 @@ impl<'e> Drive<'e> {
     }
 
     fn work<'s>(&'s self, flight: &mut Flight, scope: &'s Scope<'s, '_>) -> Result<()> {
-        let mut arrived = self.wake_children()?;
-        let mut children_seen = Instant::now();
+        let (mut arrived, mut awaited) = (Vec::new(), Awaited::default());
+        // A run that was begun here has had no time to be written to.
+        let mut looked_at = self.journal.lock().is_own().then(Instant::now);
+        let (mut children_seen, mut has_ended_children, mut has_forced_children) =
+            (None::<Instant>, false, false);
         while !self.engine.interrupt.is_requested() {
+            if looked_at.is_none_or(|at| at.elapsed() >= POLL) {
+                self.look_outside()?;
+                looked_at = Some(Instant::now());
+            }
+            if children_seen.is_none_or(|at| at.elapsed() >= CHILD_POLL) {
+                arrived.extend(self.wake_children(&mut awaited)?);
+                children_seen = Some(Instant::now());
+            }
+            if !has_forced_children && self.inspect(|run| run.is_forced) {
+                self.cancel_children()?;
+                has_forced_children = true;
+            }
             let (launches, pause) = self.transact(|journal| self.advance(journal, &arrived))?;
             arrived.clear();
             // `finally` must not inherit the stop that ended the steps before it.
@@ -174,9 +207,17 @@ impl<'e> Drive<'e> {
             }
             let (status, is_aborting, wake_at) =
                 self.inspect(|run| (run.status(), run.is_aborting(), run.wake_at()));
-            let is_over_here = status != Status::Running
-                || pause == Pause::ForAnother
-                || self.engine.drain.is_requested();
+            let is_draining = self.engine.drain.is_requested();
+            if pause == Pause::ForChildren
+                && flight.count == 0
+                && !is_draining
+                && !(has_ended_children && status == Status::Waiting)
+            {
+                has_ended_children = true;
+                flight.spawn(scope, || self.end_children())?;
+            }
+            let is_over_here =
+                status != Status::Running || pause == Pause::ForAnother || is_draining;
             if flight.count == 0 && is_over_here {
                 return Ok(());
             }
@@ -188,13 +229,15 @@ impl<'e> Drive<'e> {
             }
             arrived = flight.collect(wake_at)?;
             self.journal.lock().check_lease()?;
-            self.journal.lock().refresh(self.attendant)?;
-            if children_seen.elapsed() > CHILD_POLL {
-                arrived.extend(self.wake_children()?);
-                children_seen = Instant::now();
-            }
         }
         self.keep_results(arrived, flight)
+    }
+
+    /// Takes in what people have sent, or have appended themselves.
+    fn look_outside(&self) -> Result<()> {
+        let mut journal = self.journal.lock();
+        journal.refresh(self.attendant)?;
+        self.engine.take_letters(&mut journal, self.attendant)
     }
 
     /// Records results, then goes on until the run needs an effect or has to wait.
@@ -204,25 +247,54 @@ impl<'e> Drive<'e> {
         arrived: &[Command],
     ) -> Result<(Vec<Launch>, Pause)> {
         for command in arrived {
-            match journal.apply(command) {
+            match (journal.apply(command), command) {
                 // A cancel may have ended the wait that a wake-up was meant for.
-                Err(Error::Refused(_)) if matches!(command, Command::Wake { .. }) => {}
-                result => result?,
+                (Err(Error::Refused(_)), Command::Wake { .. }) => {}
+                (Err(Error::Unstorable(cause)), Command::Settle { site, trace, .. }) => journal
+                    .apply(&Command::Settle {
+                        site: site.clone(),
+                        outcome: Failure::in_doubt(cause.to_string()).into(),
+                        trace: Trace {
+                            call: trace.call,
+                            driver: trace.driver.clone(),
+                            ..Trace::default()
+                        },
+                    })?,
+                (result, _) => result?,
             }
         }
-        let mut launches = Vec::new();
-        while journal.pending().len() < LARGEST_COMMIT {
+        let (mut launches, began) = (Vec::new(), Instant::now());
+        let pause = loop {
+            if journal.pending().len() >= LARGEST_COMMIT || began.elapsed() > POLL {
+                break Pause::CommitIsFull;
+            }
             let now = self.engine.now();
-            match next(&journal.run, now) {
+            let recorded = match next(&journal.run, now) {
+                Next::Record(event)
+                    if is_closing(&event) && !self.live_children(&journal.run)?.is_empty() =>
+                {
+                    break Pause::ForChildren;
+                }
                 Next::Record(event) => journal.record(event, now),
                 Next::Call(request) if self.is_for_another(&journal.run, &request) => {
-                    return Ok((launches, Pause::ForAnother));
+                    break Pause::ForAnother;
                 }
-                Next::Call(request) => launches.extend(self.admit_step(journal, request)?),
-                Next::Wait => return Ok((launches, Pause::NothingToDo)),
+                Next::Call(request) => {
+                    self.admit_step(journal, request).map(|launch| launches.extend(launch))
+                }
+                Next::Wait => break Pause::NothingToDo,
+            };
+            match recorded {
+                Err(Error::Unstorable(cause)) if !journal.run.is_aborting() => {
+                    journal.apply(&Command::Fail { reason: cause.to_string() })?
+                }
+                result => result?,
             }
+        };
+        if !journal.pending().is_empty() && journal.run.status() != Status::Running {
+            self.engine.owe_notice(&journal.run)?;
         }
-        Ok((launches, Pause::CommitIsFull))
+        Ok((launches, pause))
     }
 
     fn is_for_another(&self, run: &Run, request: &Request) -> bool {
@@ -244,18 +316,16 @@ impl<'e> Drive<'e> {
             vec![flight.stop.clone(), self.engine.interrupt.clone(), self.let_go.clone()],
         );
         let settle = move || {
-            self.perform(launch, Bounds::new(limits::LONGEST_DURATION, stops))
-                .map(|(outcome, trace)| Command::Settle { site, outcome, trace })
+            self.perform(launch, Bounds::until(stops)).map(|(outcome, trace)| Command::Settle {
+                site,
+                outcome,
+                trace,
+            })
         };
         if is_instant {
             return settle().map(Some);
         }
-        let sender = flight.sender.clone();
-        let spawned = thread::Builder::new().spawn_scoped(scope, move || _ = sender.send(settle()));
-        spawned
-            .map_err(|cause| Error::Setup(format!("cannot start a thread for a step: {cause}")))?;
-        flight.count += 1;
-        Ok(None)
+        flight.spawn(scope, settle).map(|()| None)
     }
 
     /// After an interrupt: an effect that finished in time need not be left in doubt.
@@ -264,17 +334,6 @@ impl<'e> Drive<'e> {
         arrived
             .retain(|command| matches!(command, Command::Settle { outcome: Outcome::Done(_), .. }));
         self.transact(|journal| arrived.iter().try_for_each(|command| journal.apply(command)))
-    }
-
-    fn wake_children(&self) -> Result<Vec<Command>> {
-        let mut commands = Vec::new();
-        for (site, child) in self.inspect(Run::awaited_children) {
-            commands.extend(
-                (!self.engine.is_stuck(&self.engine.run(&child)?)?)
-                    .then_some(Command::Wake { site }),
-            );
-        }
-        Ok(commands)
     }
 
     fn transact<T>(&self, work: impl FnMut(&mut Journal<'e>) -> Result<T>) -> Result<T> {
@@ -286,7 +345,32 @@ impl<'e> Drive<'e> {
     }
 }
 
+/// The folder around `run.dir`. On a worker it need not be in that worker's state folder.
+fn occupied_folder(run: &Run) -> PathBuf {
+    Path::new(&run.start.places.dir).with_file_name("")
+}
+
+fn is_closing(event: &Event) -> bool {
+    matches!(event, Event::ActivityEntered { via: Via::Finally, .. } | Event::RunFinished { .. })
+}
+
 impl Flight {
+    fn spawn<'s>(
+        &mut self,
+        scope: &'s Scope<'s, '_>,
+        work: impl FnOnce() -> Result<Command> + Send + 's,
+    ) -> Result<()> {
+        let sender = self.sender.clone();
+        // Whatever happens, the driver must hear that this thread has ended.
+        let report =
+            move || _ = sender.send(catch_panic(work).unwrap_or_else(|bug| Err(Error::Setup(bug))));
+        thread::Builder::new()
+            .spawn_scoped(scope, report)
+            .map_err(|cause| Error::Setup(format!("cannot start a thread for a step: {cause}")))?;
+        self.count += 1;
+        Ok(())
+    }
+
     /// The results that arrive by the next poll, or by `wake_at` if that is sooner.
     fn collect(&mut self, wake_at: Option<Timestamp>) -> Result<Vec<Command>> {
         let until_due =

@@ -2,10 +2,12 @@
 
 use std::{path::Path, time::Instant};
 
-use troth_drivers::{Bounds, Setting, command::CommandDriver, http::HttpDriver, mcp::McpDriver};
+use parking_lot::Mutex;
+use troth_drivers::{Setting, Warnings, command::CommandDriver, http::HttpDriver, mcp::McpDriver};
 use troth_gate::{Driver, Permit};
-use troth_machine::{Call, Caller, Failure, Outcome, Site, Trace};
-use troth_plan::{Capability, DriverSpec, EffectKind, Value, builtin, limits};
+use troth_machine::{Call, Caller, Failure, Outcome, Site, StoredFile, Trace};
+use troth_plan::{Capability, DriverSpec, EffectKind, Value, builtin, limits, value};
+use troth_sys::{Bounds, catch_panic};
 
 use super::{Drive, admit::Launch, child::ChildRun};
 use crate::{Error, Result};
@@ -32,6 +34,7 @@ pub(crate) struct Performing<'a> {
     pub seq: u64,
     pub call: &'a Call,
     pub setting: Setting<'a>,
+    pub evidence: &'a Mutex<Vec<StoredFile>>,
 }
 
 impl Drive<'_> {
@@ -43,10 +46,11 @@ impl Drive<'_> {
         // The process may have been frozen since it recorded the intent.
         self.journal.lock().check_lease()?;
         let began = Instant::now();
-        let (workdir, key, is_direct, project) = self.inspect(|run| {
+        let (workdir, run_folder, key, is_direct, project) = self.inspect(|run| {
             let is_direct = matches!(run.start.caller, Caller::Direct { .. });
             (
                 run.start.places.workdir.clone(),
+                super::occupied_folder(run),
                 format!("{}/{site}", run.id),
                 is_direct,
                 run.definition.project.clone(),
@@ -54,21 +58,41 @@ impl Drive<'_> {
         });
         let key = if call.agent.is_some() { format!("{key}/{seq}") } else { key };
         let bounds = outer.within(timeout);
+        let (warnings, evidence) = (Warnings::default(), Mutex::default());
         let setting = Setting {
             workdir: Path::new(&workdir),
+            is_in_worktree: self.is_in_worktree,
+            run_folder: Some(&run_folder),
+            warnings: &warnings,
             secrets: &self.secrets,
             bounds: &bounds,
             idempotency_key: &key,
         };
-        let performing = Performing { site: &site, seq, call: &call, setting };
-        let drivers = match project.capabilities.get(&call.capability) {
-            Some(capability) => self.drivers(capability, &kind, performing)?,
-            None => Vec::new(),
+        let performing = Performing { site: &site, seq, call: &call, setting, evidence: &evidence };
+        let invoke = || {
+            let drivers = match project.capabilities.get(&call.capability) {
+                Some(capability) => self.drivers(capability, &kind, performing)?,
+                None => Vec::new(),
+            };
+            troth_gate::invoke(permit, &drivers, &self.secrets)
         };
-        let (outcome, mut trace) = troth_gate::invoke(permit, &drivers, &self.secrets)?;
+        let failed = |message: String| (Failure::in_doubt(&message).into(), Some(message));
+        let (mut outcome, mut trace) = catch_panic(invoke).unwrap_or_else(|bug| {
+            let (outcome, error) = failed(self.secrets.mask(&bug).into_owned());
+            Ok((outcome, Trace { error, ..Trace::default() }))
+        })?;
         (trace.call, trace.millis) = (seq, began.elapsed().as_millis() as u64);
-        if let Outcome::Done(output) = &outcome {
-            trace.value = (is_direct || call.agent.is_some()).then(|| output.value.clone());
+        (trace.warnings, trace.evidence) = (warnings.take(), evidence.into_inner());
+        if let Outcome::Done(output) = &outcome
+            && (is_direct || call.agent.is_some())
+        {
+            match value::check_storable(&output.value) {
+                Ok(()) => trace.value = Some(output.value.clone()),
+                Err(problem) => {
+                    (outcome, trace.error) =
+                        failed(format!("the call was made, but its result {problem}"))
+                }
+            }
         }
         if let Some(child) =
             call.child.as_ref().filter(|_| !matches!(outcome, Outcome::Suspended { .. }))

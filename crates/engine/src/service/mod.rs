@@ -14,7 +14,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use troth_drivers::Bounds;
+use troth_sys::catch_panic;
 
 use troth_load::{ReadError, discover};
 use troth_machine::{Caller, Status};
@@ -29,7 +29,7 @@ use crate::{Attendant, Engine, Error, Result, audit::Verdict, home};
 const TICK: Duration = Duration::from_millis(200);
 /// A slot this close to the server's start is not counted as missed.
 const GRACE: SignedDuration = SignedDuration::from_secs(1);
-/// A longer silence means that the machine was asleep.
+/// A longer silence means that the machine was asleep, or that its clock was set.
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(60);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
@@ -79,7 +79,8 @@ impl Service {
         let mut last_fault = None;
         while !self.engine.interrupt.is_requested() {
             let now = Timestamp::now();
-            if now.duration_since(std::mem::replace(&mut last_tick, now)) > LONGEST_PAUSE {
+            let pause = now.duration_since(std::mem::replace(&mut last_tick, now));
+            if pause > LONGEST_PAUSE || pause.is_negative() {
                 awake_since = now - GRACE;
             }
             let fault = self
@@ -95,7 +96,7 @@ impl Service {
             thread::sleep(TICK);
         }
         while self.jobs.lock().values().any(Option::is_none) {
-            thread::sleep(Bounds::TICK);
+            thread::sleep(TICK / 10);
         }
     }
 
@@ -105,18 +106,23 @@ impl Service {
         let (id, length) = (run.to_owned(), self.engine.entry(run)?.head.length);
         self.spawn(format!("run {run}"), length, move |service| {
             let Self { engine, attendant, .. } = service;
-            match engine.run(&id)? {
-                run if engine.is_for_workers(&run) => {
-                    engine.hand_over(&run, &**attendant).map(drop)
-                }
-                _ => engine.resume(&id, &**attendant).map(drop),
+            if engine.is_for_workers(&engine.opening(&id)?) {
+                engine.hand_over(&engine.run(&id)?, &**attendant).map(drop)
+            } else {
+                engine.resume(&id, &**attendant).map(drop)
             }
         });
         Ok(())
     }
 
     fn fire_due(&self, watch: &mut Watch, awake_since: Timestamp) -> Result<()> {
-        for (file, schedule) in watch.schedules(self) {
+        watch.refresh(self);
+        let scheduled = watch.schedules().map(|(file, _)| home::text(file)).collect();
+        if watch.scheduled.as_ref() != Some(&scheduled) {
+            self.switch_off_others(&scheduled)?;
+            watch.scheduled = Some(scheduled);
+        }
+        for (file, schedule) in watch.schedules() {
             let (file, schedule) = (home::text(file), schedule.clone());
             if self.is_due(&file, &schedule)? {
                 self.spawn(format!("the schedule of {file}"), 0, move |service| {
@@ -131,12 +137,12 @@ impl Service {
         for entry in
             self.engine.unattended(|entry| not_ours.get(&entry.id) == Some(&entry.head.length))?
         {
-            match self.engine.topmost(&entry.id).and_then(|top| self.engine.run(&top)) {
+            match self.engine.topmost(&entry.id).and_then(|top| self.engine.opening(&top)) {
                 // An agent in an editor takes its own run up, as an application does its fixer.
                 Ok(top)
                     if self.serves(&top.start.places.file)
                         && !self.engine.is_for_workers(&top)
-                        && (entry.status == Status::Waiting
+                        && (entry.status != Status::Running
                             || matches!(
                                 top.start.caller,
                                 Caller::Person | Caller::Schedule { .. }
@@ -175,7 +181,9 @@ impl Service {
         });
         let Some(service) = self.this.upgrade().filter(|_| !is_held_up) else { return };
         let key = (name.clone(), version);
-        let job = move || match work(&service) {
+        let job = move || match catch_panic(|| work(&service))
+            .unwrap_or_else(|bug| Err(Error::Setup(bug)))
+        {
             Ok(()) | Err(Error::Interrupted) => _ = service.jobs.lock().remove(&(name, version)),
             Err(error) => {
                 service.attendant.warn(&format!("{name} cannot go on: {error}"));

@@ -120,8 +120,8 @@ impl Service {
         self.take_up(&run).map(|()| Answered::Run(run))
     }
 
-    pub fn cancel(&self, user: &str, run: &str) -> Result<()> {
-        self.engine.as_user(user).cancel(run)?;
+    pub fn cancel(&self, user: &str, run: &str, is_forced: bool) -> Result<()> {
+        self.engine.as_user(user).cancel(run, is_forced)?;
         self.take_up(&self.engine.topmost(run)?)
     }
 

@@ -1,16 +1,19 @@
 //! Fires a workflow's slots. A slot's run has an id derived from the slot, so that neither a crash
 //! nor a second server can start it twice.
 
-use std::{collections::VecDeque, path::Path};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    path::Path,
+};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use troth_ledger::RunFilter;
 use troth_load::cron::Timetable;
 use troth_machine::{Caller, Status};
 use troth_plan::{Overlap, Schedule};
 
-use super::Service;
+use super::{LONGEST_PAUSE, Service};
 use crate::{
     Engine, Error, Result, Workflow,
     drive::derived_id,
@@ -21,13 +24,23 @@ use crate::{
 
 const LONGEST_QUEUE: usize = 100;
 
+/// A cursor that is further ahead than this was written under another clock.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(2);
+
 /// How far a schedule has got. A stored format.
 #[derive(Serialize, Deserialize)]
 struct Cursor {
+    /// Empty while the schedule is off.
     pattern: (String, String),
     /// Every slot up to here has been dealt with, or is queued.
     reached: Timestamp,
     queue: VecDeque<Timestamp>,
+}
+
+impl Cursor {
+    fn is_ahead_of(&self, now: Timestamp) -> bool {
+        self.reached.duration_since(now) > CLOCK_SLACK
+    }
 }
 
 impl Kept for Cursor {
@@ -117,6 +130,24 @@ impl Engine {
 }
 
 impl Service {
+    /// A schedule that comes back then starts from that moment, as one whose pattern has changed does.
+    pub(super) fn switch_off_others(&self, scheduled: &BTreeSet<String>) -> Result<()> {
+        for mut stored in Stored::<Cursor>::all(&self.engine, None)? {
+            let (file, cursor) = (&stored.key, &mut stored.value);
+            if self.serves(file)
+                && !scheduled.contains(file)
+                && cursor.pattern != Default::default()
+            {
+                cursor.pattern = Default::default();
+                for slot in std::mem::take(&mut cursor.queue) {
+                    self.note_slot(file, slot, Err("the schedule was switched off".to_owned()))?;
+                }
+                stored.save(&self.engine)?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn is_due(&self, file: &str, schedule: &Schedule) -> Result<bool> {
         let Some(Stored { value: cursor, .. }) = Stored::<Cursor>::find(&self.engine, file)? else {
             return Ok(true);
@@ -125,6 +156,7 @@ impl Service {
             .next_after(cursor.reached)
             .is_some_and(|slot| slot <= Timestamp::now());
         Ok(has_come
+            || cursor.is_ahead_of(Timestamp::now())
             || cursor.pattern != pattern(schedule)
             || (!cursor.queue.is_empty() && !self.engine.has_unfinished_run(file)?))
     }
@@ -145,6 +177,14 @@ impl Service {
         let mut stored =
             Stored::find(engine, file)?.unwrap_or_else(|| Stored::new(file.to_owned(), fresh()));
         let cursor = &mut stored.value;
+        if cursor.is_ahead_of(now) {
+            self.attendant.warn(&format!(
+                "the clock has gone back from {}; the schedule of {file} goes on from now",
+                cursor.reached
+            ));
+            cursor.reached = now;
+            cursor.queue.retain(|slot| *slot <= now);
+        }
         if cursor.pattern != pattern(schedule) {
             (cursor.pattern, cursor.reached) = (pattern(schedule), now.max(cursor.reached));
         }
@@ -155,6 +195,8 @@ impl Service {
             cursor.queue.pop_front();
         }
         if let Some(first) = timetable.next_after(cursor.reached).filter(|slot| *slot <= now) {
+            // A server that could not reach its ledger was as good as off.
+            let awake_since = awake_since.clamp(now - LONGEST_PAUSE, now);
             let latest_missed =
                 timetable.latest_until(awake_since).filter(|latest| *latest >= first);
             let slot = latest_missed.unwrap_or(first);
@@ -237,7 +279,16 @@ impl Service {
         }
         let record =
             Slot { file: file.to_owned(), slot, run: outcome.clone().ok(), skipped: outcome.err() };
-        Stored::new(format!("{slot} {file}"), record).save_once(&self.engine)
+        let key = format!("{slot} {file}");
+        match Stored::<Slot>::find(&self.engine, &key)? {
+            // It was skipped under a clock that was ahead, and has now come.
+            Some(mut earlier) if earlier.value.run.is_none() => {
+                earlier.value = record;
+                earlier
+            }
+            _ => Stored::new(key, record),
+        }
+        .save_once(&self.engine)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The schedules of the served workflows, as their files now stand.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::PathBuf,
     time::{Duration, Instant},
@@ -17,15 +17,14 @@ const SEARCH_EVERY: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(super) struct Watch {
     searched_at: Option<Instant>,
+    /// The files that had a schedule when the others were last switched off.
+    pub scheduled: Option<BTreeSet<String>>,
     /// Each file's bytes when it was last loaded, and its schedule.
     files: BTreeMap<PathBuf, (Vec<u8>, Option<Schedule>)>,
 }
 
 impl Watch {
-    pub(super) fn schedules(
-        &mut self,
-        service: &Service,
-    ) -> impl Iterator<Item = (&PathBuf, &Schedule)> + use<'_> {
+    pub(super) fn refresh(&mut self, service: &Service) {
         if self.searched_at.is_none_or(|at| at.elapsed() > SEARCH_EVERY) {
             let mut known = std::mem::take(&mut self.files);
             self.files = service
@@ -36,7 +35,15 @@ impl Watch {
             self.searched_at = Some(Instant::now());
         }
         for (file, (seen, schedule)) in &mut self.files {
-            let Some(bytes) = fs::read(file).ok().filter(|bytes| bytes != seen) else { continue };
+            let Ok(bytes) = fs::read(file) else {
+                if !file.exists() {
+                    (*seen, *schedule) = Default::default();
+                }
+                continue;
+            };
+            if bytes == *seen {
+                continue;
+            }
             *seen = bytes;
             let workflow = Workflow::open(file);
             let fault = workflow
@@ -52,6 +59,9 @@ impl Watch {
                 *schedule = loaded.or(schedule.take());
             }
         }
+    }
+
+    pub(super) fn schedules(&self) -> impl Iterator<Item = (&PathBuf, &Schedule)> {
         self.files.iter().filter_map(|(file, (_, schedule))| Some((file, schedule.as_ref()?)))
     }
 }

@@ -1,5 +1,6 @@
 //! What agents and `troth call` see of a result: a redacted view within a hard size budget.
 
+mod credential;
 mod page;
 mod redact;
 mod summary;
@@ -15,6 +16,8 @@ pub use self::{
     page::{Query, expand},
     redact::{redact_text, redact_value},
 };
+
+pub(crate) use self::redact::is_sensitive;
 
 /// The most bytes of JSON in any view or page.
 pub const BUDGET: usize = 4000;

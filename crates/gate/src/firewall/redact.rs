@@ -2,20 +2,23 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
-use regex::{Captures, Regex};
+use regex::{Captures, Match, Regex};
 use troth_plan::{Value, value};
+
+use super::credential::{Assignment, is_placeholder, is_words};
 
 pub(super) const REDACTED: &str = "[REDACTED]";
 
-/// Where a pattern has a group, only that group is replaced. Every repeat that could fail late
-/// is bounded or stops at its own opening, so that no stretch of text is scanned again and again.
+/// Where a pattern has a group, only that group is replaced, and a named one only if it passes its
+/// test in `is_real`. Every repeat that could fail late is bounded or stops at its own opening, so that
+/// no stretch of text is scanned again and again.
 const PATTERNS: [&str; 10] = [
-    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*",
-    r"://([^\s/:@]*:[^\s/@]+)@",
-    r"(?i-u:\b(?:bearer|authorization: basic)) ([A-Za-z0-9._~+/=-]{8,})",
-    r#"(?i-u:passw(?:or)?d|secret|api[_-]?key|(?:access|private|secret)[_-]?key|token)["']? ?[:=] ?(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"',;&]+))"#,
+    r#"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:(?:\s|\\[nr]){0,8}[A-Za-z-]{1,20}: [^\n\\]{1,80}){0,3}(?:\s|\\[nr]){0,80}[A-Za-z0-9+/=]{16}[A-Za-z0-9+/=\s\\]*"#,
+    r"://(?<login>[^\s/:@]*:[^\s/@]+)@",
+    r"(?i-u:\b(?:bearer|authorization: basic)) (?<bearer>[A-Za-z0-9._~+/=-]{8,})",
+    r#"(?i-u:passw(?:or)?d|secret|api[_-]?key|(?:access|private|secret)[_-]?key|token)["']? ?[:=] ?(?:"(?<double>[^"\n]+)"|'(?<single>[^'\n]+)'|(?<bare>[^\s"',;&]+))"#,
     r"\beyJ[A-Za-z0-9_-]{8,}(?:\.[A-Za-z0-9_-]+){0,2}",
-    r"\b(?:gh[pousr]_|github_pat_|glpat-|sk-|sk_live_|xox[abprs]-|AKIA|AIza)[A-Za-z0-9_-]{16,}",
+    r"\b(?<issued>(?:gh[pousr]_|github_pat_|glpat-|sk-|sk_live_|xox[abprs]-|AKIA|AIza)[A-Za-z0-9_-]{16,})",
     r"\b[A-Za-z0-9._%+-]{1,64}@(?:[0-9]{1,8}\.|[0-9]{0,8}[A-Za-z][A-Za-z0-9-]*\.(?:[A-Za-z0-9-]+\.){0,3})[A-Za-z]{2,24}\b",
     r"\b[0-9]{3}-[0-9]{2}-[0-9]{4}\b",
     r"(?:\B\+[0-9]{1,3}[ .-]?(?:\([0-9]{1,4}\)|[0-9]{2,4})(?:[ .-]?[0-9]{3,4}){2}|(?:\([0-9]{3}\) ?|\b[0-9]{3}-)[0-9]{3}-[0-9]{4})\b",
@@ -67,9 +70,11 @@ pub fn redact_text(text: &str) -> Cow<'_, str> {
     SENSITIVE.replace_all(text, |found: &Captures<'_>| {
         let whole = found.get_match();
         match found.iter().skip(1).flatten().next() {
-            Some(digits) if found.name("card").is_some() && !is_card(digits.as_str()) => {
-                whole.as_str().to_owned()
+            // What was passed over, such as the arguments of a call, may hold a credential of another kind.
+            Some(part) if found.name("bare").is_some() && !is_real(text, found, part) => {
+                format!("{}{}", &text[whole.start()..part.start()], redact_text(part.as_str()))
             }
+            Some(part) if !is_real(text, found, part) => whole.as_str().to_owned(),
             Some(part) => format!(
                 "{}{REDACTED}{}",
                 &text[whole.start()..part.start()],
@@ -78,6 +83,28 @@ pub fn redact_text(text: &str) -> Cow<'_, str> {
             None => REDACTED.to_owned(),
         }
     })
+}
+
+/// Whether `part` is the thing itself, and not source code or prose that only names one.
+fn is_real(text: &str, found: &Captures<'_>, part: Match<'_>) -> bool {
+    let (is, value) = (|name| found.name(name).is_some(), part.as_str());
+    let start = found.get_match().start();
+    let assignment = || Assignment {
+        before: &text[..start],
+        name: &text[start..part.start()],
+        value,
+        after: &text[part.end()..],
+    };
+    match () {
+        () if is("card") => is_card(value),
+        () if is("login") => {
+            !value.split_once(':').is_some_and(|(_, password)| is_placeholder(password))
+        }
+        () if is("bearer") || is("issued") => !is_words(value),
+        () if is("bare") => assignment().has_bare_credential(),
+        () if is("double") || is("single") => assignment().has_quoted_credential(),
+        () => true,
+    }
 }
 
 pub fn redact_value(value: &Value) -> Value {
@@ -103,7 +130,7 @@ pub(super) fn excerpt(text: &str, characters: usize) -> String {
     value::clip(&redact_text(&value::clip(text, 2 * characters + 512)), characters).into_owned()
 }
 
-pub(super) fn is_sensitive(field: &str) -> bool {
+pub(crate) fn is_sensitive(field: &str) -> bool {
     let letters: String =
         field.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
     NAMES.contains(&letters.as_str()) || ENDINGS.iter().any(|ending| letters.ends_with(ending))

@@ -102,3 +102,67 @@ fn pages_filter_and_keep_to_the_permitted_fields() {
         Query { filter: value::into_map(json!({ "note": "ana@example.org" })), ..Query::default() };
     assert_eq!(expand(&hidden, None, &guess).unwrap()["total"], 0);
 }
+
+#[test]
+fn source_code_that_only_names_a_credential_arrives_whole() {
+    for text in [
+        "token = next(stream)",
+        "    let token = self.lexer.next_token()?;",
+        "if token == Token::Comma || password != other {",
+        "token := scanner.Scan()",
+        "fn login(password: &str, token: Token, secret: Option<String>, api_key: u32) {",
+        "def login(user, password: str, token=None, secret=''):",
+        "connect(user=user, password=password, token=tok, secret=config.secret)",
+        "connect(password=entered, port=1)",
+        "    self.password = entered",
+        "const token = await fetchToken();",
+        "{ password: input, token: t }",
+        "api_key = os.environ[\"API_KEY\"]",
+        "API_KEY = \"OPENAI_API_KEY\"",
+        "export TOKEN=$GITHUB_TOKEN PASSWORD=\"${DB_PASSWORD}\" SECRET=$(cat file)",
+        "token: ${{ secrets.GITHUB_TOKEN }}",
+        "password = getpass(\"Password: \")",
+        "print(\"token: \" + token + \"!\")",
+        "url = f\"postgres://{user}:{password}@{host}/db?token={token}\"",
+        "token = \"(\"; token = 'identifier'; token = 0; token => token.text",
+        "token = base64.b64encode(raw)",
+        "headers = {'Authorization': f'Bearer {token}'}  # Bearer authentication",
+        "is_key = text.startswith('-----BEGIN PRIVATE KEY-----')",
+        "The file has -----BEGIN RSA PRIVATE KEY----- on its first line",
+        "class=\"sk-folding-cube-wrapper\"",
+    ] {
+        assert_eq!(redact_text(text), text);
+    }
+}
+
+#[test]
+fn a_credential_is_redacted_wherever_it_is_written() {
+    for (text, credential) in [
+        ("DB_PASSWORD=swordfish", "swordfish"),
+        ("  password: changeme\n", "changeme"),
+        ("[db]\npassword = swordfish\n", "swordfish"),
+        ("Server=db;Password=swordfish;", "swordfish"),
+        ("password=1234", "1234"),
+        ("password = P@ssw0rd!", "ssw0rd"),
+        ("password=Password123", "Password123"),
+        ("    password = \"swordfish\"", "swordfish"),
+        ("token = \"9f86d081884c7d659a2feaa0\"", "9f86d081"),
+        ("token=abc123def456ghi789", "abc123"),
+        ("GET /?token=kQzXbTrLmWnPvYsD&page=2", "kQzXbTrL"),
+        ("token: hvs.CAESIJ4x9Qm2ZtL8vB7c", "CAESIJ4x"),
+        ("GITHUB_TOKEN=swordfish", "swordfish"),
+        ("aws_secret_access_key = wJalrXUtnFEMI/K7MDENG/bPxRfiCY", "wJalrXUt"),
+        ("token = Token(ghp_a1B2c3D4e5F6g7H8i9J0)", "a1B2c3D4"),
+        ("ghp_abcdefghijklmnopqrstuvwxyz", "abcdefgh"),
+        ("AKIAIOSFODNN7EXAMPLE", "IOSFODNN"),
+        ("Authorization: Basic dXNlcjpwYXNz", "dXNlcjpw"),
+        ("-----BEGIN PRIVATE KEY-----\nbm90IGEga2V5IGF0IGFsbA==\n-----END", "bm90IGEg"),
+        (
+            r"-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n\nbm90IGEga2V5IGF0IGFsbA==",
+            "bm90IGEg",
+        ),
+    ] {
+        let redacted = redact_text(text);
+        assert!(redacted.contains("[REDACTED]") && !redacted.contains(credential), "{redacted}");
+    }
+}

@@ -10,7 +10,8 @@ use std::{
     time::Duration,
 };
 
-use troth_drivers::{Bounds, command::Captured};
+use troth_drivers::Captured;
+use troth_sys::Bounds;
 
 use crate::workspace::Workspace;
 

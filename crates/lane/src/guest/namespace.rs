@@ -3,14 +3,13 @@
 use std::{
     io,
     path::{Path, PathBuf},
-    process::Command,
     sync::LazyLock,
 };
 
-use troth_drivers::{
-    Halt,
-    command::{Captured, last_words},
-    process::{Exit, Supervised, find_program},
+use troth_drivers::{Captured, command::last_words};
+use troth_sys::{
+    Bounds, Halt,
+    process::{Exit, Program, find_program},
 };
 
 use super::{Ending, Guest, Phase, STARTED, Share, toolchain};
@@ -28,9 +27,9 @@ impl Namespace {
     }
 
     /// Root would otherwise keep its capabilities, and could mount its way out.
-    fn command(&self) -> Command {
-        let mut command = Command::new(&self.0);
-        command.args(["--die-with-parent", "--unshare-pid", "--cap-drop", "ALL"]);
+    fn command(&self) -> Program {
+        let mut command = Program::new(&self.0);
+        command.args(["--unshare-pid", "--cap-drop", "ALL"]);
         command
     }
 }
@@ -44,6 +43,7 @@ impl Guest for Namespace {
     ) -> io::Result<Ending> {
         let mut command = self.command();
         command.env_clear().args([
+            "--die-with-parent",
             "--unshare-all",
             "--unshare-user",
             "--uid",
@@ -91,7 +91,7 @@ impl Guest for Namespace {
         let marker = workspace.shared().join(STARTED);
         _ = std::fs::remove_file(&marker);
         let mut first = Vec::new();
-        let exit = Supervised::spawn(&mut command)?.finish(
+        let exit = command.spawn()?.finish(
             phase.script().as_bytes(),
             &phase.bounds.renewed(phase.timeout),
             |_, bytes| {
@@ -118,23 +118,21 @@ impl Guest for Namespace {
 
 static WORKING: LazyLock<Result<Namespace, String>> = LazyLock::new(|| {
     let namespace = Namespace::new()?;
-    match namespace
-        .command()
-        .args(["--dev-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"])
-        .env_clear()
-        .output()
-    {
-        Ok(output) if output.status.success() => Ok(namespace),
-        Ok(output) => Err(format!(
+    let (mut command, mut said) = (namespace.command(), Vec::new());
+    command.args(["--dev-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]).env_clear();
+    let listen = |_, bytes: &[u8]| said.extend(bytes);
+    match command.spawn().and_then(|trial| trial.finish(&[], &Bounds::until(Vec::new()), listen)) {
+        Ok(Exit::Code(0)) => Ok(namespace),
+        Ok(_) => Err(format!(
             "bubblewrap cannot start{}; {REMEDY}",
-            last_words(&String::from_utf8_lossy(&output.stderr))
+            last_words(&String::from_utf8_lossy(&said))
         )),
         Err(error) => Err(format!("cannot run `bwrap`: {error}")),
     }
 });
 
 /// Bubblewrap's command with its usual options, or why it does not work here.
-pub(crate) fn bubblewrap() -> Result<Command, String> {
+pub(crate) fn bubblewrap() -> Result<Program, String> {
     Ok(WORKING.as_ref()?.command())
 }
 

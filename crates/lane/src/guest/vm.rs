@@ -5,14 +5,13 @@ use std::{
     fs, io,
     os::unix::fs::lchown,
     path::{Path, PathBuf},
-    process::Command,
     time::Duration,
 };
 
-use troth_drivers::{
+use troth_drivers::{Captured, command::last_words};
+use troth_sys::{
     Halt,
-    command::{Captured, last_words},
-    process::{Exit, Stream, Supervised, find_program},
+    process::{Exit, Program, Stream, find_program},
 };
 
 use super::{Ending, Guest, Phase, Share, image::Image, quote, toolchain};
@@ -52,7 +51,7 @@ impl Guest for Vm {
         let [setup, console, result] =
             ["setup", "console", "result"].map(|name| workspace.private().join(name));
         let option = |path: &Path| path.display().to_string().replace(',', ",,");
-        let mut command = Command::new(&self.qemu);
+        let mut command = Program::new(&self.qemu);
         command.env_clear().args([
             "-M",
             "q35",
@@ -129,8 +128,7 @@ impl Guest for Vm {
         let capture = |stream, bytes: &[u8]| {
             if stream == Stream::Out { log.push(bytes) } else { complaint.extend_from_slice(bytes) }
         };
-        let exit =
-            Supervised::spawn(&mut command)?.finish(phase.script().as_bytes(), &bounds, capture)?;
+        let exit = command.spawn()?.finish(phase.script().as_bytes(), &bounds, capture)?;
         let said =
             |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).trim().to_owned();
         Ok(match (exit, said(&result).lines().next().unwrap_or_default()) {

@@ -55,7 +55,7 @@ impl Leases {
         })?;
         Ok(deadline.map(|deadline| {
             let lease =
-                Arc::new(Lease { lost: Arc::default(), epoch, deadline: Mutex::new(deadline) });
+                Arc::new(Lease { lost: Default::default(), epoch, deadline: Mutex::new(deadline) });
             self.held.lock().insert(epoch, lease.clone());
             Lock { lease: Some(lease), _held: Box::new(Held(self.clone(), epoch)) }
         }))

@@ -5,7 +5,7 @@ mod client;
 mod leases;
 mod schema;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio_postgres::types::ToSql;
@@ -145,10 +145,9 @@ impl Store for Postgres {
         }
     }
 
-    fn rows(&self, run: &str, first: u64) -> Result<Vec<Row>> {
-        let sql =
-            "SELECT seq, hash, body FROM troth.events WHERE run = $1 AND seq >= $2 ORDER BY seq";
-        self.select(sql, &[&plain(run), &(first as i64)], |row| {
+    fn rows(&self, run: &str, range: Range<u64>) -> Result<Vec<Row>> {
+        let sql = "SELECT seq, hash, body FROM troth.events WHERE run = $1 AND seq >= $2 AND seq < $3 ORDER BY seq";
+        self.select(sql, &[&plain(run), &(range.start as i64), &(range.end as i64)], |row| {
             Ok(Row {
                 seq: count(row, "seq")?,
                 hash: row.try_get("hash")?,
@@ -225,6 +224,11 @@ impl Store for Postgres {
         )? == Some(true))
     }
 
+    fn refund(&self, key: &str, spent_at: Timestamp) -> Result<()> {
+        let sql = "DELETE FROM troth.uses WHERE ctid = (SELECT ctid FROM troth.uses WHERE key = $1 AND at = $2 LIMIT 1)";
+        self.client.query(sql, &[&plain(key), &spent_at.as_millisecond()]).map(drop)
+    }
+
     fn put_document(
         &self,
         kind: &str,
@@ -248,6 +252,11 @@ impl Store for Postgres {
             )
         })?;
         if stored.is_empty() { Err(Error::Conflict) } else { Ok(()) }
+    }
+
+    fn remove_document(&self, kind: &str, key: &str) -> Result<()> {
+        let sql = "DELETE FROM troth.documents WHERE kind = $1 AND key = $2";
+        self.client.query(sql, &[&kind, &plain(key)]).map(drop)
     }
 
     fn document(&self, kind: &str, key: &str) -> Result<Option<Document>> {

@@ -45,7 +45,7 @@ impl Sqlite {
 
     fn lead(&self) {
         let batch = std::mem::take(&mut self.queue.lock().waiting);
-        let accepted = commit(&mut self.connection.lock(), &batch);
+        let accepted = self.with(|connection| commit(connection, &batch));
 
         let mut queue = self.queue.lock();
         queue.has_leader =
@@ -55,7 +55,7 @@ impl Sqlite {
             _ = queued.news.send(News::Committed(match &accepted {
                 Ok(accepted) if accepted.get(index) == Some(&true) => Ok(()),
                 Ok(_) => Err(Error::Conflict),
-                Err(cause) => Err(failure(&self.path, cause)),
+                Err(error) => Err(error.clone()),
             }));
         }
     }

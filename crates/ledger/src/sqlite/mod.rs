@@ -1,11 +1,13 @@
 //! The embedded store: one SQLite file in WAL mode, with `synchronous=FULL`.
 
 mod append;
-mod locks;
+mod files;
 mod schema;
 
 use std::{
+    ops::Range,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,13 +17,18 @@ use rusqlite::{
     Connection, OptionalExtension, Params, ToSql, TransactionBehavior, params, types::Type,
 };
 
+use troth_plan::digest::sha256;
+use troth_sys::lock::Locks;
+
+use self::files::Files;
 use crate::{
     Append, Document, Error, Head, Lock, OpenQuestion, Result, Row, RunEntry, RunFilter, Store,
 };
 
 pub struct Sqlite {
     path: PathBuf,
-    locks: locks::Locks,
+    files: Files,
+    locks: Arc<Locks>,
     connection: Mutex<Connection>,
     queue: Mutex<append::Queue>,
 }
@@ -34,11 +41,16 @@ impl Sqlite {
     /// Opens the ledger in `folder`, creating it if there is none.
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(Self::FILE);
-        let locks = locks::Locks::new(folder);
+        let locks = Locks::open(folder, "ledger.lock").map_err(|cause| failure(&path, cause))?;
         // Simultaneous first opens fail despite a busy timeout.
-        let _opening = locks.wait_for("open").map_err(|cause| failure(&path, cause))?;
+        let _opening = locks.wait_for(byte("open")).map_err(|cause| failure(&path, cause))?;
         let connection = Mutex::new(schema::open(&path)?);
-        Ok(Self { path, locks, connection, queue: Mutex::default() })
+        Ok(Self { files: Files::around(&path), path, locks, connection, queue: Mutex::default() })
+    }
+
+    /// Whether [`open`](Self::open) would begin a new ledger.
+    pub fn is_blank(folder: &Path) -> bool {
+        files::is_blank(&folder.join(Self::FILE))
     }
 
     fn select<T>(
@@ -51,8 +63,15 @@ impl Sqlite {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(&mut self.connection.lock()).map_err(|cause| failure(&self.path, cause))
+        let result = work(&mut self.connection.lock());
+        self.files.check().map_err(|cause| failure(&self.path, cause))?;
+        result.map_err(|cause| failure(&self.path, cause))
     }
+}
+
+/// With 60 bits, two names that are locked at once will not share a byte.
+fn byte(name: &str) -> i64 {
+    i64::from_str_radix(sha256(name).get(..15).unwrap_or_default(), 16).unwrap_or_default()
 }
 
 fn failure(path: &Path, cause: impl ToString) -> Error {
@@ -67,13 +86,14 @@ impl Store for Sqlite {
     fn ping(&self) -> Result<()> {
         self.run("").map(drop)
     }
+
     fn append(&self, append: Append) -> Result<()> {
         self.commit_together(append)
     }
 
-    fn rows(&self, run: &str, first: u64) -> Result<Vec<Row>> {
-        let sql = "SELECT seq, hash, body FROM events WHERE run = ?1 AND seq >= ?2 ORDER BY seq";
-        self.select(sql, params![run, first], |row| {
+    fn rows(&self, run: &str, range: Range<u64>) -> Result<Vec<Row>> {
+        let sql = "SELECT seq, hash, body FROM events WHERE run = ?1 AND seq >= ?2 AND seq < ?3 ORDER BY seq";
+        self.select(sql, params![run, range.start, range.end], |row| {
             // Damage is for the chain to report, so any stored type is read as text.
             let text = |column| {
                 Ok::<_, rusqlite::Error>(
@@ -145,12 +165,12 @@ impl Store for Sqlite {
     }
 
     fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
-        let lock = self.locks.try_take(name).map_err(|cause| failure(&self.path, cause))?;
+        let lock = self.locks.try_take(byte(name)).map_err(|cause| failure(&self.path, cause))?;
         Ok(lock.map(|lock| Lock { lease: None, _held: Box::new(lock) }))
     }
 
     fn is_locked(&self, name: &str) -> Result<bool> {
-        self.locks.is_held(name).map_err(|cause| failure(&self.path, cause))
+        self.locks.is_held(byte(name)).map_err(|cause| failure(&self.path, cause))
     }
 
     fn spend(&self, key: &str, most: u64, window: Duration, now: Timestamp) -> Result<bool> {
@@ -162,6 +182,13 @@ impl Store for Sqlite {
             let is_counted = transaction.execute(sql, params![key, now, most])? == 1;
             transaction.commit().map(|()| is_counted)
         })
+    }
+
+    fn refund(&self, key: &str, spent_at: Timestamp) -> Result<()> {
+        let sql =
+            "DELETE FROM uses WHERE rowid = (SELECT rowid FROM uses WHERE key = ?1 AND at = ?2)";
+        self.with(|connection| connection.execute(sql, params![key, spent_at.as_millisecond()]))
+            .map(drop)
     }
 
     fn put_document(
@@ -183,6 +210,11 @@ impl Store for Sqlite {
             0 => Err(Error::Conflict),
             _ => Ok(()),
         }
+    }
+
+    fn remove_document(&self, kind: &str, key: &str) -> Result<()> {
+        let sql = "DELETE FROM documents WHERE kind = ?1 AND key = ?2";
+        self.with(|connection| connection.execute(sql, [kind, key])).map(drop)
     }
 
     fn document(&self, kind: &str, key: &str) -> Result<Option<Document>> {

@@ -65,7 +65,7 @@ const MIGRATIONS: [&str; 1] = ["
 pub(super) fn open(path: &Path) -> Result<Connection> {
     let open = || {
         let mut connection = Connection::open(path)?;
-        connection.busy_timeout(Duration::from_secs(60))?;
+        connection.busy_handler(Some(try_again))?;
         connection.set_prepared_statement_cache_capacity(32);
         let version: usize =
             connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
@@ -86,4 +86,13 @@ pub(super) fn open(path: &Path) -> Result<Connection> {
     open()
         .map_err(|cause: rusqlite::Error| failure(path, cause))?
         .ok_or_else(|| Error::Newer(path.display().to_string()))
+}
+
+/// SQLite's own waiting backs off to 100 ms, and a busy run leaves gaps of microseconds between its
+/// commits. Only a writer that keeps looking finds one.
+fn try_again(tries: i32) -> bool {
+    const PAUSE: Duration = Duration::from_micros(250);
+    const PATIENCE: Duration = Duration::from_secs(60);
+    std::thread::sleep(PAUSE);
+    PAUSE * tries.unsigned_abs() < PATIENCE
 }

@@ -65,7 +65,7 @@ pub(super) fn decide(run: &Run, command: Command) -> Result<Vec<Event>, Refusal>
                 .collect())
         }
         Command::Answer { answer, .. } => take_answer(run, answer),
-        Command::Cancel { reason } => Ok(vec![Event::RunFinished {
+        Command::Cancel { reason, .. } => Ok(vec![Event::RunFinished {
             status: Status::Cancelled,
             outputs: Map::new(),
             error: Some(reason),

@@ -5,8 +5,9 @@ mod call;
 mod delegated;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use troth_check::Checked;
-use troth_plan::{Map, bind_arguments};
+use troth_plan::{Map, bind_arguments, value};
 
 pub use self::delegated::Relay;
 use crate::{
@@ -51,7 +52,17 @@ pub enum Command {
         site: Site,
     },
     Resume,
+    /// These child runs have been cancelled, and cannot end without a person.
+    AwaitChildren {
+        children: Vec<String>,
+    },
     Cancel {
+        reason: String,
+        /// `finally` is not run, or is cut short.
+        is_forced: bool,
+    },
+    /// Fails a run that has come to something which the ledger cannot keep.
+    Fail {
         reason: String,
     },
     /// From the agent of a delegated run.
@@ -62,7 +73,7 @@ pub enum Command {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     #[error("the run has already ended: it is {0}")]
     Finished(Status),
@@ -128,8 +139,10 @@ pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Vec<Event>
         Command::Report { site, report } => {
             Event::AgentReported { site: calling(&site)?.site, report: Box::new(report) }
         }
-        Command::Submit { site, values, harness_id } => {
+        Command::Submit { site, mut values, harness_id } => {
             let refusal = run.check_returns(&site, values.clone()).err();
+            // Such a value is refused too, and the refusal says why.
+            values.retain(|_, each| value::check_storable(each).is_ok());
             Event::ReturnsSubmitted { site: calling(&site)?.site, values, harness_id, refusal }
         }
         Command::Answer { answer, roles } => {
@@ -144,12 +157,26 @@ pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Vec<Event>
                 "the engine runs this workflow's steps itself".to_owned(),
             ));
         }
-        Command::Cancel { .. } if run.phase == Phase::Aborting => return Ok(Vec::new()),
-        Command::Cancel { reason } => {
-            Event::RunEnding { cause: Cause::Cancel, error: Some(reason) }
+        Command::AwaitChildren { children } if children == run.lingering => return Ok(Vec::new()),
+        Command::AwaitChildren { children } => Event::ChildrenAwaited { children },
+        Command::Cancel { reason, is_forced } => {
+            return Ok(cancel(run, reason, is_forced).into_iter().collect());
         }
+        Command::Fail { reason } => crate::next::limit(reason),
         Command::Block { reason } => {
             Event::RunFinished { status: Status::Blocked, outputs: Map::new(), error: Some(reason) }
         }
     }])
+}
+
+/// A cancel that would change nothing is not recorded.
+fn cancel(run: &Run, reason: String, is_forced: bool) -> Option<Event> {
+    if run.is_in_finally && !is_forced {
+        return (run.ending == Some(Status::Completed)).then_some(Event::CancelDeferred { reason });
+    }
+    let (cause, is_news) = match is_forced {
+        true => (Cause::ForcedCancel, !run.is_forced),
+        false => (Cause::Cancel, run.phase != Phase::Aborting),
+    };
+    is_news.then_some(Event::RunEnding { cause, error: Some(reason) })
 }

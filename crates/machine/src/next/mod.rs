@@ -3,7 +3,7 @@
 pub(crate) mod step;
 
 use jiff::Timestamp;
-use troth_plan::{Map, Target, duration, limits::DEFAULT_RUN_STEPS};
+use troth_plan::{Map, Target, duration, limits::IDLE_MOVES};
 
 use crate::{
     Answer, Cause, Channel, Event, Run, Site, Status, Via,
@@ -78,10 +78,8 @@ fn past_limit(run: &Run, now: Timestamp) -> Option<Event> {
             run.used.cost_usd
         )));
     }
-    (run.idle_moves > DEFAULT_RUN_STEPS).then(|| {
-        limit(format!(
-            "the run is past the limit of {DEFAULT_RUN_STEPS} moves with no step between them"
-        ))
+    (run.idle_moves > IDLE_MOVES).then(|| {
+        limit(format!("the run is past the limit of {IDLE_MOVES} moves with no step between them"))
     })
 }
 
@@ -109,8 +107,10 @@ fn wind_down(run: &Run, now: Timestamp) -> Option<Event> {
         return None;
     }
     let plan = &run.definition.plan;
-    if let Some(finally) =
-        plan.finally.as_ref().filter(|_| !run.is_in_finally && !run.path.is_empty())
+    if let Some(finally) = plan
+        .finally
+        .as_ref()
+        .filter(|_| !run.is_in_finally && !run.is_forced && !run.path.is_empty())
     {
         return Some(enter(run, &finally.name, Via::Finally));
     }

@@ -117,6 +117,10 @@ impl<'a> At<'a> {
             }
             StepKind::ForEach(each) => match self.scope.value(&each.over)? {
                 Value::Array(elements) if elements.len() <= ELEMENTS => {
+                    elements
+                        .iter()
+                        .try_for_each(value::check_storable)
+                        .map_err(|problem| format!("an element of `for_each` {problem}"))?;
                     Event::StepOpened { site, elements }
                 }
                 Value::Array(elements) => {

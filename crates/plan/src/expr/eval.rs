@@ -4,7 +4,7 @@ use std::{borrow::Cow, cmp::Ordering};
 
 use serde_json::json;
 
-use super::{Expr, ExprKind, Operator, functions};
+use super::{Expr, ExprKind, Function, Operator, functions};
 use crate::{
     Map, Span, Value,
     limits::{MAX_INTEGER, MIB, VALUE_BYTES},
@@ -39,6 +39,26 @@ type Evaluated<'a> = Result<Cow<'a, Value>, EvalError>;
 
 impl Expr {
     pub fn eval<'a>(&'a self, scope: &'a dyn Scope) -> Evaluated<'a> {
+        let value = self.reach(scope)?;
+        if self.is_from_outside() {
+            value::check_digits(&value)
+                .map_err(|problem| self.error(format!("`{self}` {problem}")))?;
+        }
+        Ok(value)
+    }
+
+    /// Whether it is JSON that no limit has been applied to yet, or a part of that.
+    fn is_from_outside(&self) -> bool {
+        match &self.kind {
+            ExprKind::Field(inner, _) | ExprKind::Index(inner, _) => inner.is_from_outside(),
+            ExprKind::Name(name) => name == "result",
+            ExprKind::Call(function, _) => *function == Function::Json,
+            _ => false,
+        }
+    }
+
+    /// Evaluates a value of which only a part, or only the shape, is wanted.
+    fn reach<'a>(&'a self, scope: &'a dyn Scope) -> Evaluated<'a> {
         let owned = |expr: &'a Self| expr.eval(scope).map(Cow::into_owned);
         Ok(Cow::Owned(match &self.kind {
             ExprKind::Literal(value) => return Ok(Cow::Borrowed(value)),
@@ -60,7 +80,7 @@ impl Expr {
                 .collect::<Result<_, _>>()?,
             ExprKind::Text(parts) => self.interpolate(parts, scope)?,
             ExprKind::Secret(name) => json!({ "secret": name }),
-            ExprKind::Has(path) => match path.eval(scope) {
+            ExprKind::Has(path) => match path.reach(scope) {
                 Ok(value) => (!value.is_null()).into(),
                 Err(error) if error.is_absence => false.into(),
                 Err(error) => return Err(error),
@@ -75,7 +95,8 @@ impl Expr {
                 operator.apply(&*a.eval(scope)?, &*b.eval(scope)?).map_err(|e| self.error(e))?
             }
             ExprKind::Call(function, arguments) => {
-                let values = arguments.iter().map(|each| each.eval(scope));
+                let eval = if *function == Function::Size { Self::reach } else { Self::eval };
+                let values = arguments.iter().map(|each| eval(each, scope));
                 let values = values.collect::<Result<Vec<_>, _>>()?;
                 let values: Vec<&Value> = values.iter().map(|value| &**value).collect();
                 functions::call(*function, &values).map_err(|e| self.error(e))?
@@ -93,7 +114,7 @@ impl Expr {
     }
 
     fn select<'a>(&self, inner: &'a Self, key: &Value, scope: &'a dyn Scope) -> Evaluated<'a> {
-        let container = inner.eval(scope)?;
+        let container = inner.reach(scope)?;
         let kind = value::kind(&container);
         let found = match container {
             Cow::Borrowed(container) => part(container, key).map(Cow::Borrowed),
@@ -189,7 +210,16 @@ impl Operator {
             }
             _ => match (left.as_i64().zip(right.as_i64()), left.as_f64().zip(right.as_f64())) {
                 (Some((a, b)), _) => self.on_integers(a, b)?.into(),
-                (None, Some((a, b))) => self.on_numbers(a, b)?.into(),
+                (None, Some((a, b))) => {
+                    let rounded =
+                        [left, right].into_iter().find_map(|each| value::check_limits(each).err());
+                    rounded
+                        .map_or_else(
+                            || self.on_numbers(a, b),
+                            |problem| Err(format!("an operand {problem}")),
+                        )?
+                        .into()
+                }
                 (None, None) => return Err(unfit()),
             },
         })

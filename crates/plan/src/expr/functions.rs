@@ -3,7 +3,7 @@
 use regex::Regex;
 
 use super::{Function, eval::check_length};
-use crate::{Value, value};
+use crate::{Value, json, value};
 
 pub(super) fn call(function: Function, arguments: &[&Value]) -> Result<Value, String> {
     use Value::{Array, Number, Object, String as Text};
@@ -16,7 +16,7 @@ pub(super) fn call(function: Function, arguments: &[&Value]) -> Result<Value, St
         (Function::Int, [Text(text)]) => {
             integer(text.trim().parse::<i64>().ok().map(|n| n as f64), arguments)?
         }
-        (Function::Json, [Text(text)]) => serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        (Function::Json, [Text(text)]) => json::parse_result(text)
             .map_err(|error| format!("`json` was given text that is not JSON: {error}"))?,
         (Function::Contains, [Text(text), Text(part)]) => text.contains(part.as_str()).into(),
         (Function::Contains, [Array(items), wanted]) => {

@@ -65,7 +65,8 @@ fn actions(request: &Request, report: &RunReport) -> Markup {
     let is_stalled = report.status == Status::Waiting && report.error.is_some();
     html! {
         @if report.interrupted || is_stalled { (action("resume", html! { button.primary { "Resume" } })) }
-        @if !report.status.is_final() { (action("cancel", html! { button.danger { "Cancel the run" } })) }
+        @if report.in_finally { (action("cancel", html! { button.danger name="force" value="true" { "Cut the clean-up short" } })) }
+        @else if !report.status.is_final() { (action("cancel", html! { button.danger { "Cancel the run" } })) }
     }
 }
 
@@ -94,7 +95,11 @@ fn summary(report: &RunReport) -> Markup {
 }
 
 pub(super) fn cancel(request: &Request) -> Outcome {
-    request.service().cancel(request.user(), request.parameter("run"))?;
+    request.service().cancel(
+        request.user(),
+        request.parameter("run"),
+        !request.field("force").is_empty(),
+    )?;
     Ok(go_back(request))
 }
 

@@ -218,7 +218,10 @@ fn show(request: &Request) -> Outcome {
 }
 
 fn cancel(request: &Request) -> Outcome {
-    request.service().cancel(request.user(), request.parameter("run"))?;
+    // Any body was accepted before there was `force`.
+    let is_forced =
+        request.json::<Value>().is_ok_and(|body| body.get("force") == Some(&Value::Bool(true)));
+    request.service().cancel(request.user(), request.parameter("run"), is_forced)?;
     show(request)
 }
 

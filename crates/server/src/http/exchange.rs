@@ -77,8 +77,9 @@ impl Request {
     }
 
     pub(super) fn json<T: DeserializeOwned>(&self) -> Outcome<T> {
-        let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
-        serde_json::from_slice(body).map_err(|error| {
+        let text = str::from_utf8(&self.body)
+            .map_err(|error| Problem::bad_request(format!("the body is not UTF-8: {error}")))?;
+        troth_plan::json::parse(text).map_err(|error| {
             Problem::bad_request(format!("the body is not the JSON that is expected: {error}"))
         })
     }
@@ -97,7 +98,9 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match &error {
             Error::NotFound { .. } => StatusCode::NOT_FOUND,
-            Error::Usage(_) | Error::Refused(Refusal::Invalid(_)) => StatusCode::BAD_REQUEST,
+            Error::Usage(_) | Error::Unstorable(_) | Error::Refused(Refusal::Invalid(_)) => {
+                StatusCode::BAD_REQUEST
+            }
             Error::Refused(Refusal::LacksRole(_)) => StatusCode::FORBIDDEN,
             Error::Refused(_) | Error::Denied(_) => StatusCode::CONFLICT,
             Error::Unchecked(_) | Error::Read(_) => StatusCode::UNPROCESSABLE_ENTITY,

@@ -103,8 +103,11 @@ impl Sessions {
 }
 
 fn post(request: &Request) -> Outcome {
-    let text = String::from_utf8_lossy(&request.body).into_owned();
-    let message: Value = serde_json::from_str(&text).unwrap_or_default();
+    let text = request.body.clone();
+    let message = str::from_utf8(&text)
+        .ok()
+        .and_then(|text| troth_plan::json::parse_result(text).ok())
+        .unwrap_or_default();
     if let Some(refusal) = headers::check(&message, |name| request.header(name)) {
         return Ok(with_status(exchange::json(&refusal), StatusCode::BAD_REQUEST));
     }

@@ -1,6 +1,6 @@
 //! `troth audit`, and the commands that give it evidence: `export`, `key` and `transcript`.
 
-use std::path::PathBuf;
+use std::{fs::File, io::Write, path::PathBuf};
 
 use serde_json::json;
 use troth_engine::{
@@ -82,7 +82,7 @@ impl Audit {
                 engine.audit(&engine.resolve(&self.run.unwrap_or_default())?, &self.transcript)?
             }
         };
-        console.answer(&report, render::audit::text);
+        console.answer(&report, render::audit::text)?;
         Ok(exit(&report))
     }
 }
@@ -93,13 +93,17 @@ impl Export {
         let bundle = engine.export(&engine.resolve(&self.run)?)?;
         match self.output {
             Some(path) => {
-                std::fs::write(&path, format!("{bundle:#}\n"))
-                    .map_err(Error::io("write", &path))?;
+                let write = |mut file: File| {
+                    file.write_all(format!("{bundle:#}\n").as_bytes())?;
+                    // Some file systems say that they are full only here.
+                    if file.metadata()?.is_file() { file.sync_all() } else { Ok(()) }
+                };
+                File::create(&path).and_then(write).map_err(Error::io("write", &path))?;
                 console.answer(&json!({ "bundle": path }), |_| {
                     format!("wrote {}; `troth key` prints the key that verifies it", path.display())
-                });
+                })?;
             }
-            None => console.json(&bundle),
+            None => console.json(&bundle)?,
         }
         Ok(Exit::Success)
     }
@@ -107,14 +111,14 @@ impl Export {
 
 impl Transcript {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        console.answer(&audit::summarise_transcript(&self.file)?, render::audit::transcript);
+        console.answer(&audit::summarise_transcript(&self.file)?, render::audit::transcript)?;
         Ok(Exit::Success)
     }
 }
 
 pub(super) fn key(console: Console) -> Result<Exit> {
     let pem = Home::from_environment()?.public_key()?;
-    console.answer(&json!({ "public_key": pem }), |_| pem.clone());
+    console.answer(&json!({ "public_key": pem }), |_| pem.clone())?;
     Ok(Exit::Success)
 }
 

@@ -52,7 +52,7 @@ pub(crate) struct Explain {
 }
 
 fn object(text: &str) -> Result<Map, String> {
-    serde_json::from_str(text).map_err(|error| format!("expected a JSON object: {error}"))
+    troth_plan::json::parse(text).map_err(|error| format!("expected a JSON object: {error}"))
 }
 
 fn token() -> Option<String> {
@@ -69,7 +69,7 @@ impl Call {
             is_dry_run: self.dry_run,
         };
         let action = interruptible_engine()?.call(request, &Progress::new(console, true))?;
-        console.answer(&action, render::action::result);
+        console.answer(&action, render::action::result)?;
         let is_unfinished =
             action.action.is_some() && action.error.is_none() && action.handle.is_none();
         Ok(if is_unfinished || action.needs_approval {
@@ -91,14 +91,14 @@ impl Expand {
                 .filter(|next| !next.is_null())
                 .map(|next| format!("more with: --offset {next}"));
             rows.map(|row| value::text(row).into_owned()).chain(more).collect::<Vec<_>>().join("\n")
-        });
+        })?;
         Ok(Exit::Success)
     }
 }
 
 impl Explain {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        console.answer(&engine()?.explain(&self.action)?, render::action::explanation);
+        console.answer(&engine()?.explain(&self.action)?, render::action::explanation)?;
         Ok(Exit::Success)
     }
 }

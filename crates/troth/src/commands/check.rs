@@ -70,19 +70,28 @@ impl Check {
                 .collect::<Vec<_>>()
         };
         if self.format == Format::Sarif {
-            console.json(&render::sarif::log(&entries()));
+            console.json(&render::sarif::log(&entries()))?;
         } else if console.is_json {
-            console.json(&findings::Document { workflows, activities, findings: entries(), fixed });
+            console.json(&findings::Document {
+                workflows,
+                activities,
+                findings: entries(),
+                fixed,
+            })?;
         } else {
-            survey.parts.iter().for_each(|part| {
-                _ = write!(anstream::stdout(), "{}", findings::text(&part.examined))
-            });
+            for part in &survey.parts {
+                crate::console::written(write!(
+                    anstream::stdout(),
+                    "{}",
+                    findings::text(&part.examined)
+                ))?;
+            }
             let tally = findings::tally(&survey.findings().collect::<Vec<_>>());
             console.say(&format!(
                 "checked {} with {}: {tally}",
                 count(workflows, "workflow"),
                 count(activities, "activity")
-            ));
+            ))?;
         }
         let exit =
             Exit::yes_if(!survey.findings().any(|finding| self.strict || finding.is_error()));
@@ -112,7 +121,7 @@ impl Graph {
         console.answer(
             &json!({ "workflow": plan.name, "format": self.format, "graph": graph }),
             |_| graph.clone(),
-        );
+        )?;
         Ok(Exit::Success)
     }
 }

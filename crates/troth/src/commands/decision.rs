@@ -58,28 +58,28 @@ impl Decision {
                         render::run::question(&decision.as_question()),
                         decision.id
                     )
-                })
+                })?
             }
             Self::List => {
                 let decisions = engine()?.decisions(None)?;
                 console.answer(&json!({ "decisions": decisions }), |_| {
                     render::decision::list(&decisions, "There are no decisions.")
-                });
+                })?;
             }
             Self::Apply { workflow } => {
                 let application = interruptible_engine()?
                     .apply_decisions(&workflow, &Progress::new(console, false))?;
                 console.answer(&application, |done| {
                     render::decision::list(&done.decisions, "No answered decision is waiting.")
-                });
+                })?;
                 return Ok(Exit::yes_if(application.failed.is_empty()));
             }
             Self::Withdraw { decision, note } => console.answer(
                 &acting_engine()?.withdraw_decision(&decision, &note)?,
                 render::decision::standing,
-            ),
+            )?,
             Self::Impact { decision } => {
-                console.answer(&engine()?.impact(&decision)?, render::decision::impact)
+                console.answer(&engine()?.impact(&decision)?, render::decision::impact)?
             }
         }
         Ok(Exit::Success)
@@ -107,7 +107,7 @@ impl Diff {
             ..Proof::default()
         };
         let receipt = decisions::diff(&self.old, &self.new, &proof)?;
-        console.answer(&receipt, render::decision::receipt);
+        console.answer(&receipt, render::decision::receipt)?;
         Ok(Exit::yes_if(receipt.passed))
     }
 }

@@ -32,9 +32,9 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    pub(super) fn run(self, console: Console) -> Exit {
-        console.json(&self.format.schema());
-        Exit::Success
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        console.json(&self.format.schema())?;
+        Ok(Exit::Success)
     }
 }
 
@@ -69,7 +69,7 @@ impl Init {
                 "{lines}\nTry: troth run {}",
                 crate::render::path(&self.folder.join("hello.troth.yaml"))
             )
-        });
+        })?;
         Ok(Exit::Success)
     }
 }

@@ -4,7 +4,10 @@ use std::fmt::Write;
 
 use clap::CommandFactory;
 use serde_json::json;
-use troth_engine::doctor::{self, Program};
+use troth_engine::{
+    Result,
+    doctor::{self, Program},
+};
 
 use crate::{
     Cli,
@@ -17,17 +20,17 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub(super) fn run(self, console: Console) -> Exit {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "troth", &mut script);
         let script = String::from_utf8_lossy(&script);
-        console.answer(&json!({ "script": script }), |_| script.to_string());
-        Exit::Success
+        console.answer(&json!({ "script": script }), |_| script.to_string())?;
+        Ok(Exit::Success)
     }
 }
 
 /// Only a ledger that cannot be used makes the answer no.
-pub(super) fn doctor(console: Console) -> Exit {
+pub(super) fn doctor(console: Console) -> Result<Exit> {
     let (programs, has_cluster) = (doctor::programs(), cfg!(feature = "cluster"));
     let ledger =
         super::engine().and_then(|engine| engine.check_ledger()).map_err(|error| error.to_string());
@@ -51,6 +54,6 @@ pub(super) fn doctor(console: Console) -> Exit {
         } else {
             "- this build has no `troth worker`, which needs `--features cluster`"
         }
-    });
-    Exit::yes_if(ledger.is_ok())
+    })?;
+    Ok(Exit::yes_if(ledger.is_ok()))
 }

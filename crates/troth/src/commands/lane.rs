@@ -59,7 +59,7 @@ impl Lane {
                     .as_ref()
                     .filter(|_| declared.problems.is_empty())
                     .map(|digest| format!("valid; its digest is {digest}"));
-                console.answer(&json!({ "declaration_sha256": declared.digest, "problems": declared.problems }), |_| valid.unwrap_or_else(|| list(&declared.problems)));
+                console.answer(&json!({ "declaration_sha256": declared.digest, "problems": declared.problems }), |_| valid.unwrap_or_else(|| list(&declared.problems)))?;
                 Exit::yes_if(declared.problems.is_empty())
             }
             Self::Run(Declaration { file, repo, commit, guest }) => {
@@ -74,7 +74,7 @@ impl Lane {
                 document.insert("evidence_dir".into(), json!(folder));
                 console.answer(&document, |_| {
                     format!("{}evidence: {}", describe(&evidence), folder.display())
-                });
+                })?;
                 Exit::yes_if(evidence.status == Status::Succeeded)
             }
             Self::Verify { folder, key } => {
@@ -83,7 +83,7 @@ impl Lane {
                     (Some(status), true) => format!("verified: the lane's status is {status}, at {}", found.commit.as_deref().unwrap_or("no commit")),
                     (Some(_), false) => "the files are whole, but their signer is not known here; name its key with `--key`".to_owned(),
                     (None, _) => list(&found.problems),
-                });
+                })?;
                 if found.problems.is_empty() && !found.verified {
                     Exit::Unsettled
                 } else {
@@ -94,7 +94,7 @@ impl Lane {
                 let digest = Home::from_environment()?.build_image(&from)?;
                 console.answer(&json!({ "image_sha256": digest }), |_| {
                     format!("built the image {digest}")
-                });
+                })?;
                 Exit::Success
             }
         })

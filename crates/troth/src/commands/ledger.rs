@@ -54,7 +54,7 @@ impl Ledger {
                         copied.to,
                         exceptions("not copied", &copied.problems)
                     )
-                });
+                })?;
                 return Ok(Exit::yes_if(copied.problems.is_empty()));
             }
             Self::Prune { older_than, dry_run } => {
@@ -65,14 +65,14 @@ impl Ledger {
                         count(pruned.runs.len(), "run"),
                         exceptions("kept", &pruned.kept)
                     )
-                })
+                })?
             }
             Self::Fetch { run } => {
                 let run = engine.resolve(&run)?;
                 let folder = engine.status(&run).and_then(|_| engine.fetch(&run))?;
                 console.answer(&json!({ "run": run, "folder": folder }), |_| {
                     folder.display().to_string()
-                });
+                })?;
             }
         }
         Ok(Exit::Success)

@@ -47,7 +47,7 @@ impl Runs {
             ..RunFilter::default()
         };
         let runs = engine()?.runs(&filter)?;
-        console.answer(&json!({ "runs": runs }), |_| render::run::list(&runs));
+        console.answer(&json!({ "runs": runs }), |_| render::run::list(&runs))?;
         Ok(Exit::Success)
     }
 }
@@ -55,7 +55,7 @@ impl Runs {
 impl Show {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let engine = engine()?;
-        console.answer(&engine.report(&engine.resolve(&self.run)?)?, render::run::details);
+        console.answer(&engine.report(&engine.resolve(&self.run)?)?, render::run::details)?;
         Ok(Exit::Success)
     }
 }
@@ -69,12 +69,12 @@ impl Log {
             if console.is_json { troth_engine::report::events(&records) } else { Vec::new() };
         console.answer(&json!({ "run": run, "events": events }), |_| {
             render::events::log(&run, &records)
-        });
+        })?;
         Ok(Exit::Success)
     }
 }
 
 pub(super) fn inbox(console: Console) -> Result<Exit> {
-    console.answer(&engine()?.inbox()?, render::run::inbox);
+    console.answer(&engine()?.inbox()?, render::run::inbox)?;
     Ok(Exit::Success)
 }

@@ -8,7 +8,7 @@ use std::{
 use troth_engine::{Error, Result, link};
 use troth_server::workflow_server::{self, Settings};
 
-use crate::console::Exit;
+use crate::console::{Exit, written};
 
 #[derive(clap::Args)]
 pub(crate) struct Mcp {
@@ -43,8 +43,12 @@ impl Mcp {
     pub(super) fn run(self) -> Result<Exit> {
         match (std::env::var(link::VARIABLE), self.protocol) {
             // Inside an agent step, the only tools are that step's.
-            (Ok(token), _) => link::bridge(&token)
-                .map_err(|cause| Error::Denied(format!("this token's step has ended ({cause})")))?,
+            (Ok(token), _) => {
+                let bridge = link::bridge(&token).map_err(|cause| {
+                    Error::Denied(format!("this token's step has ended ({cause})"))
+                })?;
+                written(bridge.relay())?
+            }
             (Err(_), None) => {
                 super::acting_engine()?.serve_attached(&self.path, stdin().lock(), stdout())?
             }

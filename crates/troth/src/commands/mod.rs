@@ -22,9 +22,12 @@ use clap::{
     Subcommand,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGTERM},
+    iterator::Signals,
+};
 use strum::VariantNames;
-use troth_engine::{Engine, Error, Result, Stop};
+use troth_engine::{Engine, Error, Home, Result, Stop};
 
 use crate::console::{Console, Exit};
 
@@ -50,7 +53,7 @@ pub(crate) enum Command {
     Log(look::Log),
     /// Continue a run that was interrupted
     Resume(run::Resume),
-    /// Stop a run; its `finally` still runs
+    /// Stop a run; its `finally` still runs, unless you force it
     Cancel(run::Cancel),
     /// List the questions that wait for a person
     Inbox,
@@ -104,7 +107,7 @@ impl Command {
             Self::Init(command) => command.run(console),
             Self::Check(command) => command.run(console),
             Self::Graph(command) => command.run(console),
-            Self::Schema(command) => Ok(command.run(console)),
+            Self::Schema(command) => command.run(console),
             Self::Test(command) => command.run(console),
             Self::Mcp(command) => command.run(),
             Self::Lane(command) => command.run(console),
@@ -128,8 +131,8 @@ impl Command {
             Self::Token(command) => command.run(console),
             Self::Audit(command) => command.run(console),
             Self::Export(command) => command.run(console),
-            Self::Doctor => Ok(install::doctor(console)),
-            Self::Completions(command) => Ok(command.run(console)),
+            Self::Doctor => install::doctor(console),
+            Self::Completions(command) => command.run(console),
             Self::Key => audit::key(console),
             Self::Transcript(command) => command.run(console),
         }
@@ -142,7 +145,7 @@ fn engine() -> Result<Engine> {
 
 /// An engine for a command that acts in a person's name.
 fn acting_engine() -> Result<Engine> {
-    engine().and_then(|engine| engine.refuse_agents().map(|()| engine))
+    Home::from_environment()?.refuse_agents().and_then(|()| engine())
 }
 
 /// An engine for a command that has effects. The first signal stops them and leaves every run
@@ -154,13 +157,17 @@ fn interruptible_engine() -> Result<Engine> {
 fn stop_on_signals(stop: &Stop) -> Result<()> {
     // `nohup` ignores the hangup on purpose, and is known by its redirected output.
     let hangup = std::io::IsTerminal::is_terminal(&std::io::stderr()).then_some(SIGHUP);
-    for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
-        let flag = || stop.0.clone();
-        signal_hook::flag::register_conditional_shutdown(signal, Exit::Unsettled as i32, flag())
-            .and_then(|_| signal_hook::flag::register(signal, flag()))
-            .map_err(|cause| Error::Setup(format!("cannot handle signals: {cause}")))?;
-    }
-    Ok(())
+    let failed = |cause| Error::Setup(format!("cannot handle signals: {cause}"));
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup)).map_err(failed)?;
+    let stop = stop.clone();
+    let listen = move || {
+        let mut signals = signals.forever();
+        signals.next();
+        stop.request();
+        signals.next();
+        signal_hook::low_level::exit(Exit::Unsettled as i32)
+    };
+    std::thread::Builder::new().spawn(listen).map(drop).map_err(failed)
 }
 
 /// Reads `name=value`.

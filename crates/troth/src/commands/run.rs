@@ -65,6 +65,9 @@ pub(crate) struct Answer {
 pub(crate) struct Cancel {
     /// A run's id, or `last`
     run: String,
+    /// Do without `finally`, or cut it short, in child runs too
+    #[arg(long)]
+    force: bool,
 }
 
 /// How to follow a run while driving it.
@@ -129,7 +132,7 @@ impl Answer {
         let Self { question, option, note, set, watch } = self;
         let reply = Reply { question, option, note, set, ..Reply::default() };
         if Decision::is_id(&reply.question) {
-            console.answer(&engine.answer_decision(&reply)?, render::decision::standing);
+            console.answer(&engine.answer_decision(&reply)?, render::decision::standing)?;
             return Ok(Exit::Success);
         }
         watch.resume(&engine, console, &engine.answer(&reply)?)
@@ -141,25 +144,27 @@ impl Cancel {
         const PATIENCE: Duration = Duration::from_secs(10);
         let engine = interruptible_engine()?;
         let id = engine.resolve(&self.run)?;
-        engine.cancel(&id)?;
+        engine.cancel(&id, self.force)?;
         let (asked, progress) = (Instant::now(), Progress::new(console, false));
-        let top = engine.run(&engine.topmost(&id)?)?;
+        let top = engine.opening(&engine.topmost(&id)?)?;
         let is_remote = engine.is_for_workers(&top);
         if is_remote {
-            engine.hand_over(&top, &progress)?;
+            engine.hand_over(&engine.run(&top.id)?, &progress)?;
         }
-        let attend =
-            |id: &str| if is_remote { engine.run(id) } else { engine.resume(id, &progress) };
-        let mut run = attend(&id)?;
-        while run.status() == Status::Running
-            && asked.elapsed() < PATIENCE
-            && !engine.interrupt.is_requested()
+        let is_in_other_hands = || {
+            Ok::<_, Error>(
+                engine.status(&id)? == Status::Running && (is_remote || engine.is_driven(&id)?),
+            )
+        };
+        while is_in_other_hands()? && asked.elapsed() < PATIENCE && !engine.interrupt.is_requested()
         {
-            std::thread::sleep(Duration::from_millis(50));
-            run = attend(&id)?;
+            std::thread::sleep(Duration::from_millis(20));
         }
-        attend(&top.id)?;
-        console.answer(&engine.report_on(&run)?, render::run::outcome);
+        let run = if is_remote { engine.run(&id) } else { engine.resume(&id, &progress) }?;
+        if !is_remote && top.id != id {
+            engine.resume(&top.id, &progress)?;
+        }
+        console.answer(&engine.report_on(&run)?, render::run::outcome)?;
         Ok(if run.status().is_final() { Exit::Success } else { Exit::Unsettled })
     }
 }
@@ -201,7 +206,7 @@ impl Watch {
             exit = if exit == Exit::Success { super::audit::exit(&audit) } else { exit };
             document.insert("audit".into(), json!(audit));
         }
-        console.answer(&document, |_| text);
+        console.answer(&document, |_| text)?;
         Ok(exit)
     }
 }

@@ -56,7 +56,7 @@ impl Serve {
                 "serving {workflows} at {url}\nSign in with a token from: troth token create {}",
                 service.engine.user
             )
-        });
+        })?;
         if !server.address.ip().is_loopback() {
             console.note("warning: Troth speaks plain HTTP; put a proxy with TLS before it");
         }
@@ -80,7 +80,7 @@ impl Schedules {
         console.answer(&json!({ "schedules": schedules }), |_| match schedules.as_slice() {
             [] => "No workflow there has a schedule.".to_owned(),
             _ => schedules.iter().map(describe).collect(),
-        });
+        })?;
         Ok(Exit::Success)
     }
 }

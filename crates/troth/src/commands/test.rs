@@ -22,7 +22,7 @@ pub(crate) struct Test {
 impl Test {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let results = rehearsal::test(&self.paths)?;
-        console.answer(&results, text);
+        console.answer(&results, text)?;
         Ok(Exit::yes_if(results.failed == 0))
     }
 }

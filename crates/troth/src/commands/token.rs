@@ -50,12 +50,12 @@ impl Token {
                 console,
                 engine.create_user_token(&user, lifetime, mcp_only)?,
                 "it is not shown again",
-            ),
+            )?,
             Self::Issue { agent, capabilities, lifetime } => hand_out(
                 console,
                 engine.issue_token(&agent, capabilities, lifetime)?,
                 "pass it as TROTH_TOKEN",
-            ),
+            )?,
             Self::List => {
                 let tokens = engine.tokens()?;
                 let rows = tokens.iter().map(|token| {
@@ -73,17 +73,16 @@ impl Token {
                 });
                 console.answer(&json!({ "tokens": tokens }), |_| {
                     render::table(["ID", "HOLDER", "UNTIL", "OPENS"], rows)
-                });
+                })?;
             }
-            Self::Revoke { id } => {
-                console.answer(&engine.revoke_token(&id)?, |token| format!("revoked {}", token.id))
-            }
+            Self::Revoke { id } => console
+                .answer(&engine.revoke_token(&id)?, |token| format!("revoked {}", token.id))?,
         }
         Ok(Exit::Success)
     }
 }
 
-fn hand_out(console: Console, (text, token): (String, tokens::Token), advice: &str) {
+fn hand_out(console: Console, (text, token): (String, tokens::Token), advice: &str) -> Result<()> {
     console.note(&format!(
         "token {} lasts until {}; {advice}",
         token.id,
@@ -92,5 +91,5 @@ fn hand_out(console: Console, (text, token): (String, tokens::Token), advice: &s
     console
         .answer(&json!({ "token": text, "id": token.id, "expires_at": token.expires_at }), |_| {
             text.clone()
-        });
+        })
 }

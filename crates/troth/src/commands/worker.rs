@@ -49,7 +49,7 @@ mod enabled {
             let (temporal, mut engine) =
                 (Arc::new(Temporal::at(&address)?), Engine::from_environment()?);
             engine.dispatcher = Some(temporal.clone());
-            engine.refuse_agents().and_then(|()| stop_on_signals(&engine.drain))?;
+            engine.home.refuse_agents().and_then(|()| stop_on_signals(&engine.drain))?;
             self.queue.sort();
             self.queue.dedup();
             let ledger = engine.check_ledger()?;
@@ -62,7 +62,7 @@ mod enabled {
                         self.slots
                     )
                 },
-            );
+            )?;
             let settings =
                 Settings { queues: self.queue, slots: self.slots.into(), grace: self.grace };
             troth_cluster::work(&temporal, engine, &settings, Arc::new(Logbook(console)))

@@ -115,6 +115,13 @@ fn describe(event: &Event, action: &str) -> String {
             };
             format!("{} {verb} {} with `{}`{note}", answer.by, answer.question, answer.option)
         }
+        Event::CancelDeferred { reason } => format!("{reason}; `finally` goes on"),
+        Event::ChildrenAwaited { children } => {
+            format!("waits for the `finally` of {}", children.join(", "))
+        }
+        Event::RunEnding { cause: Cause::ForcedCancel, error } => {
+            format!("ending without `finally`: {}", error.as_deref().unwrap_or_default())
+        }
         Event::RunEnding { cause: Cause::Limit, error } => {
             format!("stopped by a limit: {}", error.as_deref().unwrap_or_default())
         }
@@ -141,7 +148,15 @@ fn started(start: &Start) -> String {
 }
 
 fn took(trace: Option<&Trace>) -> String {
-    trace.map(|trace| format!(" in {}", millis(trace.millis))).unwrap_or_default()
+    let warning = |text: &String| format!(" (warning: {text})");
+    let describe = |trace: &Trace| {
+        format!(
+            " in {}{}",
+            millis(trace.millis),
+            trace.warnings.iter().map(warning).collect::<String>()
+        )
+    };
+    trace.map(describe).unwrap_or_default()
 }
 
 fn assignments(values: &Map) -> String {

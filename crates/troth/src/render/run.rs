@@ -25,6 +25,7 @@ pub(crate) fn outcome(report: &RunReport) -> String {
         text += &indent(error, 2);
     }
     text += &values(&report.outputs, usize::MAX);
+    report.warnings.iter().for_each(|warning| _ = writeln!(text, "warning: {warning}"));
     if let Some(worktree) = report.worktree.as_ref().filter(|_| report.status.is_final()) {
         _ = writeln!(
             text,
@@ -49,6 +50,12 @@ pub(crate) fn outcome(report: &RunReport) -> String {
         }
         Status::Running => text += "Another process drives it.\n",
         _ => {}
+    }
+    if report.in_finally {
+        _ = writeln!(
+            text,
+            "It is in its `finally`, which only this cuts short: troth cancel {run} --force"
+        );
     }
     text
 }

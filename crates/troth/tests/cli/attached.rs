@@ -33,7 +33,7 @@ pub(crate) fn project() -> Project {
 }
 
 /// A client with no elicitation.
-struct Client {
+pub(crate) struct Client {
     _server: Running,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
@@ -41,14 +41,14 @@ struct Client {
 }
 
 impl Client {
-    fn new(project: &Project) -> Self {
+    pub(crate) fn new(project: &Project) -> Self {
         let mut child = project.command(&["mcp"]).stdin(Stdio::piped()).spawn().unwrap();
         let (input, output) =
             (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
         Self { _server: Running(Some(child)), input, output, requests: 0 }
     }
 
-    fn send(&mut self, line: &str) -> Value {
+    pub(crate) fn send(&mut self, line: &str) -> Value {
         writeln!(self.input, "{line}").unwrap();
         let mut reply = String::new();
         self.output.read_line(&mut reply).unwrap();
@@ -56,7 +56,7 @@ impl Client {
     }
 
     /// The structured result, or the text of a refusal.
-    fn call(&mut self, name: &str, arguments: &Value) -> Value {
+    pub(crate) fn call(&mut self, name: &str, arguments: &Value) -> Value {
         self.requests += 1;
         let reply = self.send(&tool_call(self.requests, name, arguments));
         reply["result"]
@@ -169,4 +169,26 @@ fn without_elicitation_questions_go_to_the_inbox() {
         (&client.call("call", &wipe)["status"], project.read("wiped").as_str()),
         (&json!("waiting"), "once\n")
     );
+}
+
+#[test]
+fn a_request_id_that_is_used_again_for_something_else_is_refused() {
+    let project = project();
+    let mut client = Client::new(&project);
+    let mut start = |inputs| {
+        client.call("start", &json!({ "workflow": "flow", "inputs": inputs, "request_id": "a" }))
+    };
+    assert_has(start(json!({})), "`hidden` is missing");
+    let started = start(json!({ "hidden": "" }));
+    assert_has(start(json!({ "hidden": "other" })), "with other arguments");
+    assert_eq!(start(json!({ "hidden": "" }))["run"], started["run"]);
+
+    let mut call = |capability: &str, args| {
+        client.call("call", &json!({ "task": started["task"]["id"], "capability": capability, "args": args, "request_id": "b" }))
+    };
+    let first = call("note", json!({ "text": "first" }));
+    assert_has(call("note", json!({ "text": "second" })), "belongs to another call");
+    assert_has(call("wipe", json!({})), "belongs to another call");
+    assert_eq!(call("note", json!({ "text": "first" })), first);
+    assert_eq!(project.read("notes"), "first\n");
 }

@@ -122,3 +122,27 @@ fn a_whole_chain_that_breaks_the_definition_fails() {
         assert_eq!(each(&project.json(1, &["audit", id(&run)])["violations"], "kind"), [kind]);
     }
 }
+
+#[test]
+fn an_index_that_differs_from_the_events_fails_the_audit() {
+    for edit in [
+        "UPDATE runs SET status = 'completed'",
+        "UPDATE runs SET cost_usd = 9",
+        "UPDATE runs SET is_listed = 0",
+        "UPDATE runs SET workflow = 'other'",
+        "UPDATE runs SET started_at = 0",
+        "UPDATE runs SET wake_at = 1",
+        "UPDATE questions SET body = replace(body, 'Wipe it?', 'Keep it?')",
+        "DELETE FROM questions",
+    ] {
+        let project = Project::with_activity("steps: [{ id: q, ask: Wipe it?, options: [go] }]");
+        let run = project.run(3);
+        project.json(3, &["audit", id(&run)]);
+        project.database().execute(edit, []).unwrap();
+        assert_eq!(
+            each(&project.json(1, &["audit", id(&run)])["violations"], "kind"),
+            ["altered_index"],
+            "{edit}"
+        );
+    }
+}

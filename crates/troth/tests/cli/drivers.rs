@@ -180,3 +180,31 @@ fn a_chainweaver_flow_is_a_capability_and_names_its_failing_step() {
         .says("orders.refund (write): allowed")
         .says("over the refund limit");
 }
+
+#[test]
+fn a_gateway_s_error_is_an_unknown_outcome_whatever_its_body() {
+    for (status, attempts) in [(502, 1), (504, 1), (400, 3)] {
+        let writes = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0));
+        let counted = writes.clone();
+        let url = serve(move |request| {
+            let message: Value = serde_json::from_reader(request.as_reader()).unwrap();
+            if message["method"] != "tools/call" {
+                return (
+                    200,
+                    json!({ "jsonrpc": "2.0", "id": message["id"], "result": {} }).to_string(),
+                );
+            }
+            counted.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
+            (status, json!({ "jsonrpc": "2.0", "id": message["id"], "error": { "code": -32603, "message": "no" } }).to_string())
+        });
+        Project::with_activity(
+            "steps: [{ id: s, call: bank.pay, retry: { attempts: 3, backoff: 1ms } }]",
+        )
+        .file(
+            "troth.yaml",
+            &format!("capabilities: {{ bank: {{ mcp: '{url}', tools: {{ pay: write }} }} }}"),
+        )
+        .run(1);
+        assert_eq!(writes.load(std::sync::atomic::Ordering::SeqCst), attempts, "{status}");
+    }
+}

@@ -406,3 +406,38 @@ fn a_confined_agent_cannot_read_the_state_or_change_what_governs_it() {
         );
     }
 }
+
+#[test]
+fn a_run_s_audit_and_its_bundle_cover_the_evidence_of_its_lanes() {
+    if !has_bubblewrap() {
+        return;
+    }
+    let project = Project::with_activity(
+        "writes: { dir: string }\nsteps: [{ id: s, lane: lane.json, set: { dir: '${{ result.evidence_dir }}' } }]",
+    );
+    let mut declaration = shell("date +%N > out", &["out"]);
+    declaration["commit"] = project.commit("first").into();
+    project.write("lane.json", &declaration.to_string());
+    let other = project.run(0);
+    for (change, code) in [
+        ("true", 0),
+        ("echo x > $0/outputs/out", 1),
+        ("rm $0/build.log", 1),
+        ("rm -r $0; cp -r $1 $0", 1),
+        ("rm -r $0", 3),
+    ] {
+        let run = project.run(0);
+        let folders = [&run, &other].map(|each| text(&each["variables"]["dir"]));
+        let script = format!("chmod -R u+w $0; {change}");
+        Ran::from(project.program("sh").args(["-c", &script]).args(folders).output().unwrap())
+            .exits(0);
+        let report = project.json(code, &["audit", id(&run)]);
+        assert_eq!(
+            each(&report["violations"], "kind") == ["altered_evidence"],
+            code == 1,
+            "{change}"
+        );
+        project.troth(&["export", id(&run), "--output", "bundle"]).exits(0);
+        project.json(code, &["audit", "--bundle", "bundle"]);
+    }
+}

@@ -147,3 +147,46 @@ fn a_server_fires_deadlines_and_recovers_interrupted_runs() {
     eventually("the run completes", || runs(&project, "completed").len() == 1);
     assert_eq!(project.events("last", "question_answered")[0]["channel"], "deadline");
 }
+
+fn fired(project: &Project) -> Vec<jiff::Timestamp> {
+    runs(project, "completed").iter().map(slot).collect()
+}
+
+#[test]
+fn nothing_is_fired_for_the_time_in_which_a_schedule_was_off() {
+    let is_off = |project: &Project| {
+        let sql =
+            r#"SELECT count(*) FROM documents WHERE kind = 'schedule' AND body LIKE '%["",""]%'"#;
+        project.database().query_row(sql, [], |row| row.get(0)) == Ok(1)
+    };
+    for is_deleted in [false, true] {
+        let project = every_second(", catch_up: true", "{ id: s, call: core.echo }");
+        let (_server, text) = (serve(&project), project.read(FLOW));
+        eventually("it fires", || !fired(&project).is_empty());
+        match is_deleted {
+            true => std::fs::remove_file(project.root.join(FLOW)).unwrap(),
+            false => project.write(FLOW, &text.replace("schedule:", "# schedule:")),
+        }
+        eventually("the server notices", || is_off(&project));
+        let paused = jiff::Timestamp::now();
+        std::thread::sleep(std::time::Duration::from_millis(2100));
+        let restored = jiff::Timestamp::now();
+        project.write(FLOW, &text);
+        eventually("it fires again", || fired(&project).last() > Some(&restored));
+        assert!(fired(&project).iter().all(|slot| !(paused..restored).contains(slot)));
+    }
+}
+
+#[test]
+fn a_schedule_goes_on_after_a_clock_that_was_ahead_is_corrected() {
+    let project = every_second("", "{ id: s, call: core.echo }");
+    let server = serve(&project);
+    eventually("it fires", || !fired(&project).is_empty());
+    drop(server);
+    let ahead = "UPDATE documents SET body = json_set(body, '$.reached', '2999-01-01T00:00:00Z') WHERE kind = 'schedule'";
+    assert_eq!(project.database().execute(ahead, []), Ok(1));
+    let (corrected, server) = (jiff::Timestamp::now(), serve(&project));
+    eventually("it fires again", || fired(&project).last() > Some(&corrected));
+    server.signal(Signal::TERM);
+    server.finish().says("the clock has gone back");
+}

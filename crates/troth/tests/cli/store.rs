@@ -60,7 +60,7 @@ fn record(text: &str) -> Record {
 
 fn append(run: &str, mut head: Head, text: &str, status: Status) -> Append {
     let (at, mut blobs) = (Timestamp::UNIX_EPOCH, Vec::new());
-    let rows = vec![head.write(&record(text), &mut blobs)];
+    let rows = vec![head.write(&record(text), &mut blobs).unwrap()];
     let entry = RunEntry {
         id: run.into(),
         workflow: "w".into(),
@@ -101,7 +101,10 @@ fn of_simultaneous_first_opens_and_appends_exactly_one_append_lands(open: Open<'
             7,
             "{results:?}"
         );
-        assert_eq!(open().unwrap().rows("a", 0).unwrap().len() as u64, head.length + 1);
+        assert_eq!(
+            open().unwrap().rows("a", 0..troth_ledger::ONWARD).unwrap().len() as u64,
+            head.length + 1
+        );
     }
 }
 
@@ -109,17 +112,20 @@ fn a_large_value_comes_back_exactly_and_is_verified(open: Open<'_>) {
     let (store, large) = (open().unwrap(), "é\0".repeat(5000));
     for (run, text) in [("a", large.as_str()), ("b", &large), ("c", "é\0")] {
         store.append(append(run, Head::start(run), text, Status::Running)).unwrap();
-        let row = &store.rows(run, 0).unwrap()[0];
+        let row = &store.rows(run, 0..troth_ledger::ONWARD).unwrap()[0];
         assert!(row.body.len() < 400);
         assert_eq!(
             Head::start(run).read(row, |digest| store.blob(digest).unwrap()),
             Ok(record(text))
         );
     }
-    let row = &store.rows("a", 0).unwrap()[0];
+    let row = &store.rows("a", 0..troth_ledger::ONWARD).unwrap()[0];
     assert_eq!(Head::start("a").read(row, |_| Some(b"\"y\"".into())), Err(Fault::Blob(0)));
     assert_eq!(Head::start("b").read(row, |_| None), Err(Fault::Altered(0)));
-    assert!(store.run("a\0").unwrap().is_none() && store.rows("a", 1).unwrap().is_empty());
+    assert!(
+        store.run("a\0").unwrap().is_none()
+            && store.rows("a", 1..troth_ledger::ONWARD).unwrap().is_empty()
+    );
 }
 
 fn runs_are_listed_newest_first_and_filtered(open: Open<'_>) {
@@ -197,8 +203,10 @@ fn only_finished_runs_and_unshared_blobs_are_forgotten(open: Open<'_>) {
     }
     store.forget(&["old".into(), "live".into()]).unwrap();
     assert_eq!(
-        ["old", "live"]
-            .map(|run| (store.run(run).unwrap().is_some(), store.rows(run, 0).unwrap().len())),
+        ["old", "live"].map(|run| (
+            store.run(run).unwrap().is_some(),
+            store.rows(run, 0..troth_ledger::ONWARD).unwrap().len()
+        )),
         [(false, 0), (true, 1)]
     );
     assert_eq!(
@@ -290,7 +298,7 @@ fn a_lease_outlasts_a_restart_and_an_old_epoch_cannot_append() {
         ));
         drop(stale);
         new.append(Append { lease: fresh.lease.clone(), ..next(&new, "a") }).unwrap();
-        assert_eq!(new.rows("a", 0).unwrap().len(), 3);
+        assert_eq!(new.rows("a", 0..troth_ledger::ONWARD).unwrap().len(), 3);
     });
 }
 

@@ -4,7 +4,7 @@ pub mod headers;
 mod stream;
 
 use serde_json::json;
-use troth_plan::{Map, Value, value};
+use troth_plan::{Map, Value, json, value};
 
 pub use self::stream::serve;
 use super::{
@@ -72,16 +72,18 @@ struct Host<'a> {
 type Fault = (i64, String);
 
 /// Only a request has a response.
-pub fn respond(tools: &mut dyn Tools, peer: &mut dyn Peer, text: &str) -> Option<Value> {
-    let message: Value = match serde_json::from_str(text) {
-        Ok(message) => message,
-        Err(error) => {
-            return Some(refusal(
-                &Value::Null,
-                (PARSE_ERROR, format!("this is not JSON: {error}")),
-            ));
-        }
-    };
+pub fn respond(tools: &mut dyn Tools, peer: &mut dyn Peer, bytes: &[u8]) -> Option<Value> {
+    let text = str::from_utf8(bytes).map_err(|error| error.to_string());
+    let message =
+        match text.and_then(|text| json::parse_result(text).map_err(|error| error.to_string())) {
+            Ok(message) => message,
+            Err(error) => {
+                return Some(refusal(
+                    &Value::Null,
+                    (PARSE_ERROR, format!("this is not JSON: {error}")),
+                ));
+            }
+        };
     match (message.get("id"), message.get("method").and_then(Value::as_str)) {
         (Some(id), Some(method)) => Some(
             match (Host { tools, peer })
@@ -142,7 +144,12 @@ impl Host<'_> {
             }
             ("tools/call", _) => {
                 let tool_use = self.tool_use(params, is_stateless)?;
-                self.call(tool_use, is_stateless)
+                match tool_use.args.values().try_for_each(value::check_storable) {
+                    Ok(()) => self.call(tool_use, is_stateless),
+                    Err(problem) => {
+                        json!({ "content": content(format!("an argument {problem}")), "isError": true })
+                    }
+                }
             }
             _ => return Err((METHOD_NOT_FOUND, format!("there is no method `{method}`"))),
         };
@@ -191,7 +198,6 @@ impl Host<'_> {
     }
 
     fn call(&mut self, mut tool_use: ToolUse, is_stateless: bool) -> Value {
-        let content = |text: String| json!([{ "type": "text", "text": text }]);
         loop {
             let (state, message, schema) = match self.tools.call(&tool_use) {
                 ToolResult::Done(value) => {
@@ -214,4 +220,8 @@ impl Host<'_> {
             tool_use.elicited = Some((state, self.peer.ask("elicitation/create", form)));
         }
     }
+}
+
+fn content(text: String) -> Value {
+    json!([{ "type": "text", "text": text }])
 }

@@ -16,7 +16,7 @@ struct Stream<R, W> {
     output: W,
     capabilities: Value,
     /// Messages that arrived while a form was open.
-    backlog: VecDeque<String>,
+    backlog: VecDeque<Vec<u8>>,
     asked: u64,
 }
 
@@ -24,7 +24,7 @@ struct Stream<R, W> {
 pub fn serve(input: impl BufRead, output: impl Write, tools: &mut dyn Tools) -> io::Result<()> {
     let mut stream =
         Stream { input, output, capabilities: Value::Null, backlog: VecDeque::new(), asked: 0 };
-    let mut previous: Option<(String, Value)> = None;
+    let mut previous: Option<(Vec<u8>, Value)> = None;
     while let Some(line) = stream
         .backlog
         .pop_front()
@@ -37,7 +37,10 @@ pub fn serve(input: impl BufRead, output: impl Write, tools: &mut dyn Tools) -> 
             None => respond(tools, &mut stream, &line),
         };
         if let Some(response) = response {
-            stream.send(&response)?;
+            match stream.send(&response) {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+                sent => sent?,
+            }
             previous = Some((line, response));
         }
     }
@@ -61,7 +64,7 @@ impl<R: BufRead, W: Write> Stream<R, W> {
         let id = json!(format!("form-{}", self.asked));
         self.send(&json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }))?;
         while let Some(line) = read_line(&mut self.input)? {
-            let message: Value = serde_json::from_str(&line).unwrap_or_default();
+            let message: Value = serde_json::from_slice(&line).unwrap_or_default();
             match message.get("method").and_then(Value::as_str) {
                 None if message.get("id") == Some(&id) => {
                     return Ok(message.get("result").cloned().unwrap_or_default());

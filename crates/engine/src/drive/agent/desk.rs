@@ -4,19 +4,23 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 use serde_json::json;
-use troth_drivers::{
-    Stop,
-    mcp::host::{Tool, ToolResult, ToolUse, Tools},
-};
+use troth_drivers::mcp::host::{Tool, ToolResult, ToolUse, Tools};
 use troth_gate::firewall::{self, Query, View};
-use troth_machine::{Call, Command, Event, Failure, Outcome, Principal, Source};
+use troth_machine::{
+    Call, Command, Event, Failure, NamedCall, Outcome, Principal, Run, Source, Trace,
+};
 use troth_plan::{Map, Value, builtin, value};
+use troth_sys::{Stop, catch_panic};
 
 use super::{brief, tools};
 use crate::{
     Error, Result,
     direct::{action_id, parse_action_id, permitted_fields},
-    drive::{Drive, perform::Performing},
+    drive::{
+        Drive,
+        admit::{Launch, fill_defaults},
+        perform::Performing,
+    },
 };
 
 pub(super) const MOST_REFUSALS: usize = 4;
@@ -28,6 +32,14 @@ pub(super) struct Desk<'a, 'e> {
     /// Ends the agent's process when the step cannot go on.
     pub stop: Stop,
     state: Mutex<State>,
+}
+
+enum Admitted {
+    Now(Box<Launch>),
+    /// Under the same `request_id`, and ended by this event.
+    Before(Option<u64>),
+    OnceAnswered,
+    Never(Error),
 }
 
 #[derive(Default)]
@@ -84,12 +96,15 @@ impl<'a, 'e> Desk<'a, 'e> {
         }
         let mut args = tool_use.args.clone();
         self.drive.secrets.mask_map(&mut args);
-        let result = match self.dispatch(tool_use, args) {
+        let result = match catch_panic(|| self.dispatch(tool_use, args))
+            .unwrap_or_else(|bug| Err(Error::Setup(bug)))
+        {
             Ok(value) => ToolResult::Done(value),
             Err(
                 error @ (Error::Denied(_)
                 | Error::Usage(_)
                 | Error::NotFound { .. }
+                | Error::Unstorable(_)
                 | Error::Refused(_)),
             ) => ToolResult::Refused(error.to_string()),
             Err(fault) => {
@@ -141,66 +156,87 @@ impl<'a, 'e> Desk<'a, 'e> {
         }
     }
 
-    fn call(&self, call: Call, view: View) -> Result<Value> {
+    fn call(&self, mut call: Call, view: View) -> Result<Value> {
         let Self { drive, at, .. } = self;
-        let run = drive.inspect(|run| run.id.clone());
-        if let Some(earlier) = self.earlier_call(&run, &call)? {
-            let action = drive.engine.explain_to_caller(&run, earlier, view)?;
-            return match (action.error, action.handle) {
-                (None, Some(handle)) => Ok(
-                    json!({ "action": action.action, "result": action.result, "handle": handle }),
-                ),
-                (error, _) => Err(Error::Denied(error.unwrap_or_else(|| {
-                    "that request was begun, and its outcome is unknown".to_owned()
-                }))),
-            };
-        }
-        let (launch, seq, event) = drive.transact(|journal| {
-            let seq = journal.run.length;
-            let launch = drive.admit(journal, at.site.clone(), call.clone())?;
-            Ok((launch, seq, journal.pending().last().map(|record| record.event.clone())))
-        })?;
-        let action = action_id(&run, seq);
-        let refused =
-            |reason: &str| Error::Denied(format!("{} (action {action})", firewall::error(reason)));
-        let Some(launch) = launch else {
-            return Err(match event {
-                Some(Event::CallDenied { reason, .. }) => refused(&reason),
-                _ => self.wait(None),
-            });
+        let (run, fields) = drive.inspect(|run| {
+            fill_defaults(run, &mut call);
+            (run.id.clone(), permitted_fields(run, &call).map(<[_]>::to_vec))
+        });
+        let refused = |seq, reason: &str| {
+            Error::Denied(format!("{} (action {})", firewall::error(reason), action_id(&run, seq)))
         };
-        let fields = drive.inspect(|run| permitted_fields(run, &call).map(<[_]>::to_vec));
+        let reply = |trace: &Trace| match (&trace.value, action_id(&run, trace.call)) {
+            (Some(value), action) => Ok(
+                json!({ "action": action, "result": firewall::view(value, fields.as_deref(), view), "handle": action }),
+            ),
+            (None, _) => {
+                Err(refused(trace.call, trace.error.as_deref().unwrap_or("the call failed")))
+            }
+        };
+        let admitted = drive.transact(|journal| {
+            if let Some(earlier) = self.earlier(&journal.run, &call)? {
+                return Ok(Admitted::Before(earlier.ended));
+            }
+            let seq = journal.run.length;
+            Ok(
+                match (
+                    drive.admit(journal, at.site.clone(), call.clone())?,
+                    journal.pending().last().map(|record| &record.event),
+                ) {
+                    (Some(launch), _) => Admitted::Now(Box::new(launch)),
+                    (None, Some(Event::CallDenied { reason, .. })) => {
+                        Admitted::Never(refused(seq, reason))
+                    }
+                    (None, _) => Admitted::OnceAnswered,
+                },
+            )
+        })?;
+        let launch = match admitted {
+            Admitted::Now(launch) => *launch,
+            Admitted::Never(refusal) => return Err(refusal),
+            Admitted::OnceAnswered => return Err(self.wait(None)),
+            Admitted::Before(ended) => {
+                let end =
+                    ended.map(|seq| drive.engine.records_in(&run, seq..seq + 1)).transpose()?;
+                let unknown = || {
+                    Err(Error::Denied(
+                        "that request was begun, and its outcome is unknown".to_owned(),
+                    ))
+                };
+                return end
+                    .iter()
+                    .flatten()
+                    .find_map(|record| record.event.trace())
+                    .map_or_else(unknown, reply);
+            }
+        };
         let (outcome, trace) =
             drive.perform(launch, at.setting.bounds.with_stop(self.stop.clone()))?;
         if let Outcome::Suspended { child } = outcome {
             return Err(self.wait(child));
         }
-        let result = match (&trace.value, &trace.error) {
-            (Some(value), _) => Ok(
-                json!({ "action": action, "result": firewall::view(value, fields.as_deref(), view), "handle": action }),
-            ),
-            (None, error) => Err(refused(error.as_deref().unwrap_or("the call failed"))),
-        };
+        let result = reply(&trace);
         let finished = Command::FinishCall { site: at.site.clone(), trace };
         drive.transact(|journal| journal.apply(&finished))?;
         result
     }
 
-    /// The event that began a request which is now being sent again.
-    fn earlier_call(&self, run: &str, call: &Call) -> Result<Option<u64>> {
-        if call.request_id.is_none() {
+    /// The call that this one sends again.
+    fn earlier<'r>(&self, run: &'r Run, call: &Call) -> Result<Option<&'r NamedCall>> {
+        let Some((id, earlier)) =
+            call.request_id.as_ref().and_then(|id| Some((id, run.named_call(self.at.site, id)?)))
+        else {
             return Ok(None);
+        };
+        if !earlier.call.is_same_request(call) {
+            return Err(Error::Usage(format!(
+                "the `request_id` `{}` belongs to another call (action {}), so this one was not made; give it an id of its own",
+                value::clip(id, 100),
+                action_id(&run.id, earlier.began)
+            )));
         }
-        let is_same = |event: &Event| matches!(event, Event::CallStarted { site, call: earlier } if site == self.at.site && earlier.request_id == call.request_id && earlier.capability == call.capability);
-        let is_unfinished_child = self.drive.inspect(|run| run.repeats(self.at.site, call).1);
-        Ok(self
-            .drive
-            .engine
-            .records(run)?
-            .iter()
-            .rposition(|record| is_same(&record.event))
-            .filter(|_| !is_unfinished_child)
-            .map(|seq| seq as u64))
+        // A child run that waited for a person is taken up by sending its call again.
+        Ok(Some(earlier).filter(|_| !run.repeats(self.at.site, call).1))
     }
 
     fn wait(&self, child: Option<String>) -> Error {

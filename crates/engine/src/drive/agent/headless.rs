@@ -4,22 +4,21 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, BufWriter, Write},
     path::{Path, PathBuf},
-    process::Command as Process,
 };
 
 use serde_json::json;
 use troth_drivers::{
-    Setting, command,
+    Setting, command, halted,
     harness::{
         self, Assignment, Ending, Stretch,
         link::{self, Link},
     },
-    process::find_program,
 };
 use troth_gate::Permit;
 use troth_lane::confine::Confinement;
 use troth_machine::{AgentReport, Command, Failure, Outcome, StoredFile};
 use troth_plan::{Agent, AgentTask, Harness, Map, Value};
+use troth_sys::process::Program;
 
 use super::{brief, desk::Desk, script};
 use crate::{Error, Result, files, home, random_id};
@@ -53,16 +52,14 @@ pub(super) struct Launcher<'a, 'e> {
 
 impl Launcher<'_, '_> {
     /// The agent's process and whether it is confined, or how the step ends without one.
-    pub(super) fn process(&self, arguments: &[String]) -> Result<(Process, bool), Outcome> {
+    pub(super) fn process(&self, arguments: &[String]) -> Result<(Program, bool), Outcome> {
         let usual = [Assignment::program(self.agent.harness).to_owned()];
         let own = if self.agent.command.is_empty() { &usual[..] } else { &self.agent.command };
         let mut request: Map = self.permit.args().clone();
         request.insert("argv".into(), json!([own, arguments].concat()));
         let mut process = command::prepare(&request, self.setting)?;
-        let program = process.get_program().to_string_lossy().into_owned();
-        if find_program(&program, process.get_current_dir().unwrap_or(self.setting.workdir))
-            .is_none()
-        {
+        if process.find().is_none() {
+            let program = process.name();
             let remedy = Assignment::how_to_install(self.agent.harness);
             return Err(Outcome::Stalled(format!(
                 "the program `{program}` of agent `{}` is not installed; {remedy}, then run `troth resume`",
@@ -144,7 +141,7 @@ impl Launcher<'_, '_> {
         if self.agent.harness == Harness::Codex && assignment.cost_left.is_some() {
             drive.attendant.warn("Codex does not report money, so `limits.cost_usd` cannot stop it; use `limits.turns` or `timeout`");
         }
-        let (mut process, confined) = match self.process(&assignment.arguments()) {
+        let (process, confined) = match self.process(&assignment.arguments()) {
             Ok(prepared) => prepared,
             Err(outcome) => return Ok(outcome),
         };
@@ -152,10 +149,10 @@ impl Launcher<'_, '_> {
         let prompt =
             drive.inspect(|run| brief::message(run, at.site, self.permit.args(), knows_task));
         let stream = self.transcript_path("stream")?;
-        let mut work = || {
+        let work = || {
             let mut file = File::create(&stream)?;
             assignment
-                .run(self.permit, &mut process, &prompt, self.setting, &mut file)
+                .run(self.permit, &process, &prompt, self.setting, &mut file)
                 .and_then(|stretch| file.sync_all().map(|()| stretch))
         };
         let Stretch { session, usage, ending } = work().map_err(Error::io("write", &stream))?;
@@ -190,7 +187,7 @@ impl Launcher<'_, '_> {
                 Failure::in_doubt("the agent was stopped by `limits.cost_usd`").into()
             }
             (_, Some(Outcome::Failed(failure))) => failure.into(),
-            (Ending::Halted(halt), _) => halt.failure("the agent").into(),
+            (Ending::Halted(halt), _) => halted("the agent", halt).into(),
             (Ending::Finished | Ending::OutOfTurns, Some(outcome))
             | (_, Some(outcome @ Outcome::Suspended { .. })) => outcome,
             (Ending::OutOfTurns, None) => {

@@ -7,15 +7,16 @@ mod headless;
 mod script;
 pub(crate) mod tools;
 
-use std::sync::{
-    Arc,
-    mpsc::{self, Sender},
-};
+use std::sync::{Arc, mpsc::Sender};
 
-use troth_drivers::mcp::host::{ToolResult, ToolUse};
+use troth_drivers::{
+    halted,
+    mcp::host::{ToolResult, ToolUse},
+};
 use troth_gate::Permit;
 use troth_machine::Outcome;
 use troth_plan::{AgentTask, Value};
+use troth_sys::{Halt, wake};
 
 use self::desk::Desk;
 pub(crate) use self::{brief::answer as describe_answer, headless::HOME_VARIABLE};
@@ -27,7 +28,7 @@ pub struct Offer {
     pub(crate) id: String,
     pub(crate) run: String,
     pub(crate) brief: Value,
-    pub(crate) requests: Sender<(ToolUse, Sender<ToolResult>)>,
+    pub(crate) requests: wake::Sender<(ToolUse, Sender<ToolResult>)>,
     /// Has no other owner once the step has ended.
     pub(crate) is_open: Arc<()>,
 }
@@ -49,7 +50,7 @@ impl Drive<'_> {
     }
 
     fn hand_over(&self, desk: &Desk<'_, '_>, permit: &Permit) -> Result<Outcome> {
-        let (requests, incoming) = mpsc::channel();
+        let (requests, incoming) = wake::channel();
         let is_open = Arc::new(());
         let (run, brief) =
             self.inspect(|run| (run.id.clone(), brief::task(run, desk.at.site, permit.args())));
@@ -65,9 +66,9 @@ impl Drive<'_> {
                 match desk.at.setting.bounds.receive(&incoming) {
                     Ok(Some(request)) => request,
                     Ok(None) => {
-                        return Ok(troth_drivers::Halt::Stopped.failure("the agent").into());
+                        return Ok(halted("the agent", Halt::Stopped).into());
                     }
-                    Err(halt) => return Ok(halt.failure("the agent").into()),
+                    Err(halt) => return Ok(halted("the agent", halt).into()),
                 };
             let result = desk.handle(&tool_use);
             if let Some(outcome) = desk.conclusion()? {

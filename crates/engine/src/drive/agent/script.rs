@@ -14,12 +14,12 @@ pub(super) fn run(launcher: &Launcher<'_, '_>) -> Result<Outcome> {
             desk.drive.inspect(|run| brief::task(run, desk.at.site, permit.args())),
         );
         task.extend(desk.last_refusal().map(|refusal| ("correction".to_owned(), refusal.into())));
-        let (mut process, confined) = match launcher.process(&agent.args) {
+        let (process, confined) = match launcher.process(&agent.args) {
             Ok(prepared) => prepared,
             Err(outcome) => return Ok(outcome),
         };
         let ended = command::complete(
-            &mut process,
+            &process,
             &format!("agent `{}`", desk.agent),
             &Value::from(task).to_string(),
             &ExitCodes::default(),

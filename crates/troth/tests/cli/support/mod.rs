@@ -7,10 +7,10 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
-    time::{Duration, Instant},
 };
 
 pub(crate) use serde_json::{Value, json};
+pub(crate) use troth_testkit::{eventually, has, has_program, is_alive};
 
 pub(crate) use self::{
     servers::{Server, isolated},
@@ -277,21 +277,6 @@ pub(crate) fn question(run: &Value) -> &str {
     text(&run["questions"][0]["id"])
 }
 
-/// The limit is only there so that a broken test ends.
-#[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(120), "never happened: {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
-
-pub(crate) fn is_alive(pid: &str) -> bool {
-    fs::read_to_string(format!("/proc/{}/stat", pid.trim()))
-        .is_ok_and(|stat| !stat.contains(") Z "))
-}
-
 pub(crate) fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
@@ -299,19 +284,6 @@ pub(crate) fn repository() -> &'static Path {
 /// Where `scripts/install-test-tools` puts things.
 pub(crate) fn tools() -> PathBuf {
     repository().join("target/tools")
-}
-
-/// Whether something optional is there. Without it a test is skipped, or in CI fails.
-pub(crate) fn has(what: &str, is_there: bool) -> bool {
-    assert!(is_there || std::env::var("CI").as_deref() != Ok("true"), "{what} is missing");
-    if !is_there {
-        // Straight to the stream, which the test harness does not capture.
-        _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("skipped: {what} is missing\n").as_bytes(),
-        );
-    }
-    is_there
 }
 
 /// Whether bubblewrap can make namespaces here.

@@ -1,9 +1,13 @@
 //! The values of a project's secrets: filled in where they are named, and masked everywhere else.
 
+mod escapes;
+mod spellings;
+#[cfg(test)]
+mod tests;
+
 use std::{borrow::Cow, collections::BTreeMap};
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use aho_corasick::AhoCorasick;
 
 use troth_machine::Outcome;
 use troth_plan::{Map, Project, Value, value};
@@ -12,8 +16,6 @@ use troth_plan::{Map, Project, Value, value};
 const OWN_VARIABLES: [&str; 3] =
     ["TROTH_DATABASE_URL", "TROTH_TEMPORAL_ADDRESS", "TEMPORAL_API_KEY"];
 const MASK: &str = "***";
-/// A shorter piece of a secret would mask ordinary text.
-const SHORTEST_PIECE: usize = 8;
 
 #[derive(Default)]
 pub struct Secrets {
@@ -43,10 +45,9 @@ impl Secrets {
         let spellings: Vec<_> = by_name
             .values()
             .filter_map(|(_, value)| value.as_deref())
-            .flat_map(spellings)
+            .flat_map(spellings::of)
             .collect();
-        let matcher =
-            || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&spellings).ok();
+        let matcher = || AhoCorasick::new(&spellings).ok();
         Self { by_name, spellings: (!spellings.is_empty()).then(matcher).flatten() }
     }
 
@@ -79,12 +80,23 @@ impl Secrets {
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match self.spellings.as_ref().filter(|spellings| spellings.is_match(text)) {
-            Some(spellings) => {
-                spellings.replace_all(text, &vec![MASK; spellings.patterns_len()]).into()
-            }
-            None => text.into(),
+        let Some(spellings) = &self.spellings else { return text.into() };
+        let mut found = escapes::find(text.as_bytes(), spellings);
+        if found.is_empty() {
+            return text.into();
         }
+        found.sort_by_key(|range| range.start);
+        let (mut masked, mut done) = (String::new(), 0);
+        for range in found {
+            let start = text.floor_char_boundary(range.start);
+            // Secrets that overlap share one mask.
+            if start >= done {
+                masked += &text[done..start];
+                masked += MASK;
+            }
+            done = done.max(text.ceil_char_boundary(range.end));
+        }
+        (masked + &text[done..]).into()
     }
 
     pub fn mask_value(&self, value: &mut Value) {
@@ -121,34 +133,5 @@ impl Secrets {
             Outcome::Stalled(remedy) => *remedy = self.mask(remedy).into_owned(),
             Outcome::Suspended { .. } => {}
         }
-    }
-}
-
-/// The ways that programs commonly print a value.
-fn spellings(secret: &str) -> Vec<String> {
-    let escape = |text: &str| {
-        let quoted = Value::from(text).to_string();
-        quoted[1..quoted.len() - 1].to_owned()
-    };
-    let pieces =
-        secret.lines().map(|line| line.trim().to_owned()).chain([STANDARD_NO_PAD.encode(secret)]);
-    let whole = [secret.to_owned(), escape(secret), escape(&escape(secret)), value::in_url(secret)];
-    whole.into_iter().chain(pieces.filter(|piece| piece.len() >= SHORTEST_PIECE)).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn masks_the_usual_spellings_in_keys_text_and_numbers() {
-        let names = [("A", "p\"ss word/1"), ("B", "48151623")]
-            .map(|(name, value)| (name.to_owned(), value.to_owned()));
-        let secrets = Secrets::new(names.into_iter(), |variable| Some(variable.to_owned()));
-        let mut value = json!({ "p\"ss word/1": ["p\\\"ss word/1", "?k=p%22ss%20word%2F1", "cCJzcyB3b3JkLzE=", 48151623, 7] });
-        secrets.mask_value(&mut value);
-        assert_eq!(value, json!({ "***": ["***", "?k=***", "***=", "***", 7] }));
     }
 }

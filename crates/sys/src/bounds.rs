@@ -1,28 +1,45 @@
-//! What ends an effect early.
+//! What ends a piece of work early.
 
 use std::{
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
-        mpsc::{Receiver, RecvTimeoutError},
+        mpsc::TryRecvError,
     },
     time::{Duration, Instant},
 };
 
-use troth_machine::Failure;
-use troth_plan::duration;
+use crate::wake::{Bell, Receiver, Waiter};
 
 /// A request to stop, which every clone sees.
 #[derive(Clone, Debug, Default)]
-pub struct Stop(pub Arc<AtomicBool>);
+pub struct Stop(Arc<Request>);
+
+#[derive(Debug, Default)]
+struct Request {
+    is_made: AtomicBool,
+    is_urgent: AtomicBool,
+    bell: Bell,
+}
 
 impl Stop {
     pub fn request(&self) {
-        self.0.store(true, Ordering::SeqCst);
+        self.0.is_made.store(true, Ordering::SeqCst);
+        self.0.bell.ring();
+    }
+
+    /// Processes get no time to tidy up.
+    pub fn request_urgently(&self) {
+        self.0.is_urgent.store(true, Ordering::SeqCst);
+        self.request();
     }
 
     pub fn is_requested(&self) -> bool {
-        self.0.load(Ordering::SeqCst)
+        self.0.is_made.load(Ordering::SeqCst)
+    }
+
+    pub fn bell(&self) -> &Bell {
+        &self.0.bell
     }
 }
 
@@ -39,23 +56,14 @@ pub enum Halt {
     Stopped,
 }
 
-impl Halt {
-    pub fn failure(self, subject: &str) -> Failure {
-        Failure::in_doubt(match self {
-            Self::TimedOut(timeout) => {
-                format!("{subject} timed out after {}", duration::show(timeout))
-            }
-            Self::Stopped => format!("{subject} was stopped"),
-        })
-    }
-}
-
 impl Bounds {
-    /// How soon a stop is noticed.
-    pub const TICK: Duration = Duration::from_millis(20);
-
     pub fn new(timeout: Duration, stops: Vec<Stop>) -> Self {
         Self { started: Instant::now(), timeout, stops }
+    }
+
+    /// With no timeout.
+    pub fn until(stops: Vec<Stop>) -> Self {
+        Self::new(Duration::MAX, stops)
     }
 
     /// The same stops, with a timeout that starts now.
@@ -87,14 +95,24 @@ impl Bounds {
         if self.time_left().is_zero() { Err(Halt::TimedOut(self.timeout)) } else { Ok(()) }
     }
 
+    /// One of these rings at each stop.
+    pub fn bells(&self) -> impl Iterator<Item = &Bell> {
+        self.stops.iter().map(Stop::bell)
+    }
+
+    pub(crate) fn is_urgent(&self) -> bool {
+        self.stops.iter().any(|stop| stop.0.is_urgent.load(Ordering::SeqCst))
+    }
+
     /// The next message, or `None` once there can be no more.
     pub fn receive<T>(&self, receiver: &Receiver<T>) -> Result<Option<T>, Halt> {
+        let waiter = Waiter::on(self.bells().chain([&receiver.bell]));
         loop {
             self.check()?;
-            match receiver.recv_timeout(Self::TICK) {
+            match receiver.messages.try_recv() {
                 Ok(message) => return Ok(Some(message)),
-                Err(RecvTimeoutError::Disconnected) => return Ok(None),
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(TryRecvError::Disconnected) => return Ok(None),
+                Err(TryRecvError::Empty) => waiter.wait(self.time_left()),
             }
         }
     }

@@ -1,0 +1,190 @@
+//! What a person relies on besides a run's events: the indexes that lists are drawn from, and the
+//! evidence of its lanes. Both are compared with the events where they are stored, and a bundle
+//! carries the result.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use troth_audit::{Kind, Report, Violation};
+use troth_ledger::RunEntry;
+use troth_machine::{Event, Record, Run, Status, StoredFile, Trace, evolve};
+use troth_plan::{suggest, value};
+
+use crate::{Engine, Result, files, journal::index_entry};
+
+/// Part of a bundle, and so a stored format.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Discrepancy {
+    run: String,
+    workflow: String,
+    event: u64,
+    subject: Subject,
+    detail: String,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Subject {
+    Index,
+    AlteredEvidence,
+    MissingEvidence,
+}
+
+impl Discrepancy {
+    /// An index is held only to events that are themselves sound.
+    pub(super) fn add_to(&self, report: &mut Report) {
+        let is_of_events = |each: &Violation| {
+            each.run.as_ref() == Some(&self.run)
+                && !matches!(each.kind, Kind::AlteredIndex | Kind::AlteredEvidence)
+        };
+        let kind = match self.subject {
+            Subject::Index if report.violations.iter().any(is_of_events) => return,
+            Subject::Index => Kind::AlteredIndex,
+            Subject::AlteredEvidence => Kind::AlteredEvidence,
+            Subject::MissingEvidence => return report.gaps.push(self.detail.clone()),
+        };
+        report.violations.push(Violation {
+            index: self.event,
+            kind,
+            action: String::new(),
+            entity_type: self.workflow.clone(),
+            detail: self.detail.clone(),
+            run: Some(self.run.clone()),
+            transcript: None,
+        });
+    }
+}
+
+/// `records` are the whole of the chain that `entry` ends.
+pub(super) fn compare(
+    engine: &Engine,
+    entry: &RunEntry,
+    records: &[Record],
+) -> Result<Vec<Discrepancy>> {
+    let Some((Record { at, event: Event::RunStarted(start), .. }, later)) = records.split_first()
+    else {
+        return Ok(Vec::new());
+    };
+    let mut found = lanes(engine, &entry.id, records)?;
+    // A lost definition is reported by itself.
+    if let Ok(definition) = engine.definition(&start.digest) {
+        let mut run = Run::new(entry.id.clone(), definition, (**start).clone(), *at);
+        later.iter().for_each(|record| evolve(&mut run, record));
+        found.extend(
+            indexes(engine, entry, &run)?
+                .into_iter()
+                .map(|detail| (run.length - 1, Subject::Index, detail)),
+        );
+    }
+    let place = |(event, subject, detail)| Discrepancy {
+        run: entry.id.clone(),
+        workflow: start.workflow.clone(),
+        event,
+        subject,
+        detail,
+    };
+    Ok(found.into_iter().map(place).collect())
+}
+
+fn indexes(engine: &Engine, entry: &RunEntry, run: &Run) -> Result<Vec<String>> {
+    // The audit says of this one that its last events may be lost.
+    if run.status() == Status::Running && entry.status.is_final() {
+        return Ok(Vec::new());
+    }
+    // To the millisecond, as they are stored.
+    let columns = |entry: &RunEntry| {
+        let RunEntry { workflow, file, digest, is_listed, status, cost_usd, .. } = entry;
+        value::into_map(json!({
+            "workflow": workflow, "file": file, "digest": digest, "is_listed": is_listed, "status": status, "cost_usd": cost_usd,
+            "started_at": entry.started_at.as_millisecond(), "updated_at": entry.updated_at.as_millisecond(),
+            "wake_at": entry.wake_at.map(|at| at.as_millisecond()), "worked_ms": entry.worked.as_millis() as u64,
+        }))
+    };
+    let (stored, due) = (columns(entry), columns(&index_entry(run, entry.head.clone())));
+    let differing =
+        stored.iter().zip(due.values()).filter(|((_, stored), due)| !value::equal(stored, due));
+    let mut faults: Vec<_> = differing
+        .map(|((name, stored), due)| {
+            format!("the list of runs has {stored} as `{name}`, where the events give {due}")
+        })
+        .collect();
+
+    let mut listed = engine.store.questions()?;
+    listed.retain(|open| open.run == run.id);
+    let is_same = listed.len() == run.questions.len()
+        && listed.iter().all(|open| {
+            open.workflow == run.start.workflow && run.questions.contains(&open.question)
+        });
+    // A run that has grown meanwhile has other questions by right.
+    if !is_same && engine.entry(&run.id)?.head == entry.head {
+        faults.push(format!(
+            "the inbox does not hold what the events leave open, which is {}",
+            suggest::count(run.questions.len(), "question")
+        ));
+    }
+    Ok(faults)
+}
+
+fn lanes(engine: &Engine, run: &str, records: &[Record]) -> Result<Vec<(u64, Subject, String)>> {
+    let is_lane = |trace: &&Trace| trace.driver == "lane";
+    let traces: Vec<_> = (0..)
+        .zip(records)
+        .filter_map(|(seq, record)| Some((seq, record.event.trace().filter(is_lane)?)))
+        .collect();
+    let mut found = Vec::new();
+    for (seq, trace) in &traces {
+        found.extend(
+            pinned_evidence(engine, &trace.evidence)?
+                .map(|(subject, detail)| (*seq, subject, detail)),
+        );
+    }
+    // Release 0.1.0 recorded no digests, so its evidence can be held only to its signature.
+    if let Some((seq, _)) =
+        traces.iter().find(|(_, trace)| trace.evidence.is_empty() && trace.error.is_none())
+    {
+        let exhibits = engine.lane_exhibits(run)?;
+        for exhibit in &exhibits {
+            found.extend(
+                altered(engine, &exhibit.evidence_dir)?
+                    .map(|detail| (*seq, Subject::AlteredEvidence, detail)),
+            );
+        }
+        if exhibits.len() < traces.iter().filter(|(_, trace)| trace.error.is_none()).count() {
+            found.push((
+                *seq,
+                Subject::MissingEvidence,
+                format!("the evidence of a lane of run {run} is missing"),
+            ));
+        }
+    }
+    Ok(found)
+}
+
+fn pinned_evidence(engine: &Engine, seals: &[StoredFile]) -> Result<Option<(Subject, String)>> {
+    let place = |seal: &StoredFile| engine.home.path().join(&seal.path);
+    let Some(folder) = seals.first().and_then(|seal| Some(place(seal).parent()?.to_owned())) else {
+        return Ok(None);
+    };
+    if !folder.exists() {
+        return Ok(Some((
+            Subject::MissingEvidence,
+            format!("the lane evidence {} is missing", folder.display()),
+        )));
+    }
+    let detail = match seals
+        .iter()
+        .find(|seal| files::digest(&place(seal)).ok().as_ref() != Some(&seal.sha256))
+    {
+        Some(seal) => {
+            Some(format!("{} is not the file that this step left", place(seal).display()))
+        }
+        None => altered(engine, &folder)?,
+    };
+    Ok(detail.map(|detail| (Subject::AlteredEvidence, detail)))
+}
+
+fn altered(engine: &Engine, folder: &Path) -> Result<Option<String>> {
+    let problems = engine.home.verify_lane(folder, None)?.problems;
+    Ok(problems.first().map(|problem| format!("in {}, {}", folder.display(), problem.message)))
+}

@@ -1,0 +1,51 @@
+//! The `git` program, for Troth's own needs.
+
+use std::path::Path;
+
+use crate::{
+    Bounds,
+    process::{Exit, Program, Stream},
+};
+
+/// The variables that tie git to one repository, as it sets them for its hooks. These are the ones
+/// that git itself drops before it enters a submodule, and two that a server's hooks get.
+pub const REPOSITORY_VARIABLES: [&str; 16] = [
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_INTERNAL_SUPER_PREFIX",
+    "GIT_NAMESPACE",
+    "GIT_NO_REPLACE_OBJECTS",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_REPLACE_REF_BASE",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+];
+
+/// Runs git in `folder`, and gives its trimmed output or its complaint. Hooks run under it, so it is
+/// supervised as a step is, and gets none of the `withheld` variables.
+pub fn run<'a>(
+    folder: &Path,
+    arguments: &[&str],
+    withheld: impl IntoIterator<Item = &'a str>,
+) -> Result<String, String> {
+    let mut git = Program::new("git");
+    git.arg("-C").arg(folder).args(arguments).without(withheld).without(REPOSITORY_VARIABLES);
+    let (mut out, mut err) = (Vec::new(), Vec::new());
+    let keep = |stream, bytes: &[u8]| match stream {
+        Stream::Out => out.extend(bytes),
+        Stream::Err => err.extend(bytes),
+    };
+    let exit = git
+        .spawn()
+        .and_then(|process| process.finish(&[], &Bounds::until(Vec::new()), keep))
+        .map_err(|error| format!("cannot run `git`: {error}"))?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    if exit == Exit::Code(0) { Ok(text(&out)) } else { Err(text(&err)) }
+}

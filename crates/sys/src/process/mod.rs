@@ -1,0 +1,48 @@
+//! Processes that cannot outlive their step, or Troth.
+//!
+//! Each is started by a [keeper](keep_if_asked): a second process of this program, which adopts all
+//! that the first one leaves behind, and ends them all when its socket to Troth closes.
+
+mod keeper;
+mod program;
+mod protocol;
+mod supervised;
+mod tree;
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub use self::{
+    keeper::keep_if_asked,
+    program::Program,
+    supervised::{Exit, Pipes, Stream, Supervised},
+};
+
+/// The time between SIGTERM and SIGKILL.
+pub const GRACE: Duration = Duration::from_secs(5);
+
+/// Waits until no process is left that was started as [`Program::occupying`] this folder.
+pub fn wait_until_vacant(folder: &Path) -> io::Result<()> {
+    match File::open(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        // Unlocked by hand, since a child that is being started shares the open file.
+        opened => opened.and_then(|folder| folder.lock().and_then(|()| folder.unlock())),
+    }
+}
+
+/// The file that running `program` would execute.
+pub fn find_program(program: &str, workdir: &Path) -> Option<PathBuf> {
+    let is_program = |path: &PathBuf| {
+        path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+    };
+    if program.contains('/') {
+        return Some(workdir.join(program)).filter(is_program);
+    }
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| workdir.join(folder).join(program))
+        .find(is_program)
+}

@@ -7,8 +7,9 @@ use regex::Regex;
 /// Past this, a value is no name and no expression. It also bounds how deep redaction recurses.
 const LONGEST_CODE: usize = 200;
 /// Words that are a variable's type or its lack of a value.
-const KEYWORDS: [&str; 22] = [
+const KEYWORDS: [&str; 23] = [
     "any",
+    "async",
     "await",
     "bool",
     "boolean",
@@ -36,9 +37,9 @@ const KEYWORDS: [&str; 22] = [
 static SHAPES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
     [
         // A name, then any members, then perhaps a call, an index, a type's arguments or a closer.
-        r"^[&*!@]*(?<path>[A-Za-z_]\w*(?<member>(?:\.|::|->|\?\.)[A-Za-z_]\w*)*)(?:(?<opens>!?[(\[<{].*)|(?<closes>[)\]}>|?!:.`]*))$",
+        r"^[&*!@]*(?<path>[A-Za-z_]\w*(?<member>(?:\.|::|->|\?\.)[A-Za-z_]\w*)*)(?:(?<opens>(?:!|::)?[(\[<{].*)|(?<closes>[)\]}>|?!:.`]*))$",
         // Filled in later: by a shell, a template or the reader.
-        r"^(?:\$\{|\$\(|\$[A-Z_][A-Z_0-9]*\b|\$[a-z_]+\b|\$[0-9]$|#?\{|<|%\(|%[sv]$|%[A-Z_]+%|\*+$|\.{3})",
+        r"^(?:\$\{|\$\(|\$[A-Z_][A-Z_0-9]*\b|\$[a-z_]+\b|\$[0-9]$|#?\{|<|%\(|%[srv]\b|%[A-Z_]+%|\*+$|\.{3})",
         // Words of a sentence, or of a name, with nothing random in them.
         r"^(?:[A-Z]?[a-z]+|[A-Z]+)(?:[._-]+(?:[A-Z]?[a-z]+|[A-Z]+)|[A-Z][a-z]{2,})*[0-9]?[._]*$",
     ]
@@ -76,7 +77,9 @@ impl Assignment<'_> {
             value.starts_with(['=', ':', '>', '(', '[']) || !value.contains(char::is_alphanumeric);
         let is_count =
             value.trim_end_matches([')', ']', '}']).parse::<i16>().is_ok() && !self.is_password();
-        if is_operator || is_count || is_placeholder(value) {
+        // As in `arn:aws:secretsmanager:REGION:ACCOUNT:secret:NAME`.
+        let is_in_a_name = self.before.ends_with(':') && self.name.ends_with(':');
+        if is_operator || is_count || is_in_a_name || is_placeholder(value) {
             return false;
         }
         let Some(code) = expression.captures(value) else { return true };
@@ -100,7 +103,13 @@ impl Assignment<'_> {
             self.after.starts_with([',', ';', '"', '\'']) && !self.name.ends_with('=');
         let is_in_code = self.name.contains(" =") && self.line_before().contains([' ', '\t', '.']);
         let is_argument = self.after.starts_with(',') && self.line_before().contains(['(', ' ']);
-        !(self.is_plain_token() || is_statement || is_in_code || is_argument)
+        let is_prose = self.name.ends_with(": ")
+            && self
+                .after
+                .strip_prefix(' ')
+                .is_some_and(|rest| rest.starts_with(char::is_lowercase))
+            && self.value.starts_with(char::is_uppercase);
+        !(self.is_plain_token() || is_prose || is_statement || is_in_code || is_argument)
     }
 
     fn line_before(&self) -> &str {
@@ -139,22 +148,15 @@ fn names_one(value: &str) -> bool {
     ["key", "pass", "secret", "token"].iter().any(|word| lower.contains(word))
 }
 
-/// Longer than a word and not made of words, or mixing digits into its letters again and again.
+/// Made of no words: one endless run of letters, or digits or capitals mixed in again and again.
 fn is_random(name: &str) -> bool {
-    let changes =
-        |kind: fn(&u8) -> bool| name.as_bytes().chunk_by(|a, b| kind(a) == kind(b)).count();
-    let longest_run = name
-        .as_bytes()
-        .chunk_by(|a, b| {
-            a.is_ascii_alphabetic()
-                && a.is_ascii_lowercase() == b.is_ascii_lowercase()
-                && b.is_ascii_alphabetic()
-        })
-        .map(<[u8]>::len)
-        .max();
-    changes(u8::is_ascii_digit) > 3
-        || longest_run > Some(15)
-        || (name.len() >= 12
-            && changes(u8::is_ascii_uppercase) * 2 > name.len()
-            && name.contains(char::is_lowercase))
+    let runs = |kind: fn(&char) -> bool| {
+        let pieces = name.split(move |c| !kind(&c));
+        pieces.map(str::len).filter(|length| *length > 0).collect::<Vec<_>>()
+    };
+    let (lower, upper) = (runs(char::is_ascii_lowercase), runs(char::is_ascii_uppercase));
+    let has_no_words = lower.iter().sum::<usize>() < 2 * lower.len();
+    runs(char::is_ascii_digit).len() > 1
+        || lower.iter().chain(&upper).any(|length| *length > 15)
+        || (name.len() >= 12 && has_no_words)
 }

@@ -86,7 +86,7 @@ fn technique(bytes: &[u8]) {
     files
         .entry("w/workflow.yaml".into())
         .or_insert("{ id: w, version: 1.0.0, title: W, initialActivity: a }".into());
-    let corpus = Corpus::pinned(files);
+    let corpus = Corpus::pinned(troth_load::Pinned { files, ..Default::default() });
     let Loaded { definition, mut findings } = corpus.definition("w");
     findings.extend(troth_check::plan(&definition.plan, &definition.project));
     assert_placed(&findings, &definition.sources);

@@ -1,11 +1,12 @@
 //! The report, which is the same for Troth's runs and for other systems'.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Verdict {
@@ -14,9 +15,12 @@ pub enum Verdict {
     Indeterminate,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
+#[schemars(rename = "ViolationKind")]
 pub enum Kind {
     ForbiddenAction,
     UnknownAction,
@@ -37,7 +41,7 @@ pub enum Kind {
     AlteredIndex,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Violation {
     /// The event or row.
     pub index: u64,
@@ -46,7 +50,7 @@ pub struct Violation {
     pub entity_type: String,
     pub detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub run: Option<String>,
+    pub run: Option<troth_plan::RunId>,
     /// `file:line`
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transcript: Option<String>,
@@ -107,15 +111,37 @@ impl Serialize for Report {
             .for_each(|violation| *by_kind.entry(violation.kind).or_default() += 1);
         let mut stats = troth_plan::value::into_map(json!(self.counters));
         stats.insert("violations_by_kind".into(), json!(by_kind));
-        let report = json!({
-            "verdict": self.verdict(),
-            "passed": self.verdict() == Verdict::Pass,
-            "spec_resolution": if self.is_pinned { "pinned" } else { "unresolved" },
-            "evidence_complete": self.gaps.is_empty(),
-            "violations": self.violations,
-            "evidence_gaps": self.gaps,
-            "stats": stats,
-        });
-        report.serialize(serializer)
+        let served = Served {
+            verdict: self.verdict(),
+            passed: self.verdict() == Verdict::Pass,
+            spec_resolution: if self.is_pinned { "pinned" } else { "unresolved" },
+            evidence_complete: self.gaps.is_empty(),
+            violations: &self.violations,
+            evidence_gaps: &self.gaps,
+            stats,
+        };
+        served.serialize(serializer)
     }
+}
+
+impl JsonSchema for Report {
+    fn schema_name() -> Cow<'static, str> {
+        "Audit".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        Served::json_schema(generator)
+    }
+}
+
+/// The JSON keys here are a promise.
+#[derive(Serialize, JsonSchema)]
+struct Served<'a> {
+    verdict: Verdict,
+    passed: bool,
+    spec_resolution: &'a str,
+    evidence_complete: bool,
+    violations: &'a [Violation],
+    evidence_gaps: &'a [String],
+    stats: troth_plan::Map,
 }

@@ -24,6 +24,11 @@ impl Checked {
         (!findings.iter().any(Finding::is_error)).then(|| Self(definition.clone()))
     }
 
+    /// A definition that a run has pinned. It was checked then, and later rules do not bind it.
+    pub fn pinned(definition: Definition) -> Self {
+        Self(definition)
+    }
+
     pub fn definition(&self) -> &Definition {
         &self.0
     }

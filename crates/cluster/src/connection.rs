@@ -83,7 +83,7 @@ impl Dispatcher for Temporal {
             .build();
         let started = self
             .runtime
-            .block_on(self.in_time(client.start_workflow(DriveRun::run, run.clone(), options)))
+            .block_on(self.in_time(client.start_workflow(DriveRun::run, run.to_string(), options)))
             .map(drop);
         *self.client.lock() = started.is_ok().then_some(client);
         started

@@ -4,15 +4,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use parking_lot::RwLock;
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{activities, workflow, workflow_methods};
 use temporalio_sdk::{
     ActivityOptions, ApplicationFailure, WorkflowContext, WorkflowResult,
     activities::{ActivityContext, ActivityError},
 };
-use tokio::{task::spawn_blocking, time::timeout};
-use troth_engine::{Attendant, Engine, dispatch::Turn};
+use tokio::{sync::RwLock, task::spawn_blocking, time::timeout};
+use troth_engine::{
+    Engine, Observer,
+    dispatch::{Turn, take_turn},
+};
 use troth_plan::limits::LONGEST_DURATION;
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -46,7 +48,7 @@ impl DriveRun {
 #[derive(Clone)]
 pub struct Turns {
     pub engine: Engine,
-    pub attendant: Arc<dyn Attendant + Send>,
+    pub observer: Arc<dyn Observer + Send>,
     /// Each turn holds it shared.
     pub in_progress: Arc<RwLock<()>>,
 }
@@ -63,8 +65,8 @@ impl Turns {
     ) -> Result<Option<Duration>, ActivityError> {
         let (this, id) = (self.clone(), run.clone());
         let mut turn = spawn_blocking(move || {
-            let _in_progress = this.in_progress.read();
-            this.engine.take_turn(&id, &*this.attendant)
+            let _in_progress = this.in_progress.blocking_read();
+            take_turn(&this.engine, &id.into(), &*this.observer)
         });
         let ended = loop {
             match timeout(HEARTBEAT, &mut turn).await {
@@ -79,7 +81,7 @@ impl Turns {
             Ok(Turn::Busy) => "another process holds the run's lease",
             Err(error) => {
                 if context.info().attempt.is_power_of_two() {
-                    self.attendant.warn(&format!("run {run} cannot go on here: {error}"));
+                    self.observer.warn(&format!("run {run} cannot go on here: {error}"));
                 }
                 "the worker could not drive the run; see its log"
             }

@@ -1,10 +1,6 @@
 //! `troth worker`: takes turns at runs until it is told to drain.
 
-use std::{
-    sync::Arc,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, thread, time::Duration};
 
 use futures::future::{join_all, select};
 use temporalio_sdk::{
@@ -12,14 +8,14 @@ use temporalio_sdk::{
     runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder},
 };
 use tokio::time::sleep;
-use troth_engine::{Attendant, Engine, Error, Result, dispatch::Sweeper};
+use troth_engine::{Engine, Error, Observer, Result, dispatch::Sweeper};
+use troth_sys::wake::Waiter;
 
 use crate::{
     Temporal,
     turns::{DriveRun, HEARTBEAT, Turns},
 };
 
-const TICK: Duration = Duration::from_millis(50);
 const PAUSE: Duration = Duration::from_secs(2);
 /// For telling Temporal of the last turns, which it may be too far away to hear.
 const FAREWELL: Duration = Duration::from_secs(3);
@@ -37,9 +33,9 @@ pub fn work(
     temporal: &Temporal,
     engine: Engine,
     settings: &Settings,
-    attendant: Arc<dyn Attendant + Send>,
+    observer: Arc<dyn Observer + Send>,
 ) -> Result<()> {
-    let turns = Turns { engine, attendant, in_progress: Arc::default() };
+    let turns = Turns { engine, observer, in_progress: Arc::default() };
     let sweeping = turns.clone();
     let sweeper = thread::spawn(move || sweep(&sweeping));
     temporal.runtime.block_on(async {
@@ -58,15 +54,14 @@ pub fn work(
     Ok(())
 }
 
-fn sweep(Turns { engine, attendant, .. }: &Turns) {
-    let (mut sweeper, mut last_fault, mut due) = (Sweeper::default(), None, Instant::now());
-    while !engine.drain.is_requested() {
-        if Instant::now() >= due {
-            let fault = sweeper.sweep(engine, &**attendant).err().map(|error| error.to_string());
-            fault.iter().filter(|_| fault != last_fault).for_each(|fault| attendant.warn(fault));
-            (last_fault, due) = (fault, Instant::now() + PAUSE);
-        }
-        thread::sleep(TICK);
+fn sweep(Turns { engine, observer, .. }: &Turns) {
+    let (mut sweeper, mut last_fault, drain) = (Sweeper::default(), None, &engine.runtime.drain);
+    let waiter = Waiter::on([drain.bell()]);
+    while !drain.is_requested() {
+        let fault = sweeper.sweep(engine, &**observer).err().map(|error| error.to_string());
+        fault.iter().filter(|_| fault != last_fault).for_each(|fault| observer.warn(fault));
+        last_fault = fault;
+        waiter.wait(PAUSE);
     }
 }
 
@@ -78,10 +73,10 @@ async fn keep_polling(
     turns: &Turns,
 ) {
     let mut last_fault = None;
-    while !turns.engine.drain.is_requested() {
+    while !turns.engine.runtime.drain.is_requested() {
         let Err(fault) = poll(temporal, runtime, queue, slots, turns).await else { return };
         if last_fault.as_ref() != Some(&fault) {
-            turns.attendant.warn(&format!("the queue `{queue}` is not being served: {fault}"));
+            turns.observer.warn(&format!("the queue `{queue}` is not being served: {fault}"));
         }
         last_fault = Some(fault);
         sleep(PAUSE).await;
@@ -114,7 +109,7 @@ async fn poll(
         .map_err(|error| error.to_string())?;
     let (shut_down, engine) = (worker.shutdown_handle(), &turns.engine);
     let drain = async {
-        until(|| engine.drain.is_requested()).await;
+        engine.runtime.drain.requested().await;
         shut_down();
         std::future::pending().await
     };
@@ -127,16 +122,9 @@ async fn poll(
 
 /// Ends a drain that effects, or Temporal's absence, would hold up.
 async fn give_up_in_time(Turns { engine, in_progress, .. }: &Turns, settings: &Settings) {
-    until(|| engine.drain.is_requested()).await;
-    let is_idle = || !in_progress.is_locked();
-    _ = tokio::time::timeout(settings.grace, until(is_idle)).await;
-    engine.interrupt.request();
-    until(is_idle).await;
+    engine.runtime.drain.requested().await;
+    _ = tokio::time::timeout(settings.grace, in_progress.write()).await;
+    engine.runtime.interrupt.request();
+    drop(in_progress.write().await);
     sleep(FAREWELL).await;
-}
-
-async fn until(holds: impl Fn() -> bool) {
-    while !holds() {
-        sleep(TICK).await;
-    }
 }

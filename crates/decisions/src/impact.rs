@@ -1,5 +1,6 @@
 //! Whether a change did what it was meant to, judged from the runs on either side of it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use statrs::{
     distribution::{ContinuousCDF, StudentsT},
@@ -22,7 +23,15 @@ pub struct Goal {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::EnumString, strum::VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    strum::EnumString,
+    strum::VariantNames,
+    JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -39,9 +48,10 @@ pub enum Metric<'a> {
     Output(&'a str),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
+#[schemars(rename = "ImpactVerdict")]
 pub enum Verdict {
     AwaitingEvidence,
     Improved,

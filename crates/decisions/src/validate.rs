@@ -9,15 +9,15 @@ use crate::Proof;
 
 pub struct Version<'a> {
     pub definition: &'a Definition,
-    pub digest: String,
+    pub digest: troth_plan::Digest,
 }
 
 /// The JSON keys here are a promise.
 #[derive(Debug, Serialize)]
 pub struct Receipt {
     pub passed: bool,
-    pub old_digest: String,
-    pub new_digest: String,
+    pub old_digest: troth_plan::Digest,
+    pub new_digest: troth_plan::Digest,
     pub changes: Vec<Change>,
     pub removed_names: BTreeSet<String>,
     pub scanned: BTreeSet<String>,

@@ -3,8 +3,11 @@
 use std::io;
 
 use serde_json::json;
-use troth_gate::{Driver, Permit};
-use troth_machine::{Failure, Outcome, Output};
+use troth_gate::{
+    Driver, Permit,
+    effect::{Captured, Printed, Setting, halted, last_words},
+};
+use troth_machine::{Failure, FailureKind, Outcome, Output};
 use troth_plan::{
     ExitCodes, Map, Value,
     expr::Entry,
@@ -12,13 +15,12 @@ use troth_plan::{
     limits::{MIB, STREAM_BYTES},
     value,
 };
-
 use troth_sys::{
     git,
     process::{Exit, Program, Stream, Supervised},
 };
 
-use crate::{Captured, Printed, Setting, evaluate, halted};
+use crate::evaluate;
 
 pub struct CommandDriver<'a> {
     pub setting: Setting<'a>,
@@ -55,10 +57,8 @@ pub fn prepare(request: &Map, setting: Setting<'_>) -> Result<Program, Failure> 
         .get("cwd")
         .map_or_else(|| setting.workdir.to_owned(), |cwd| setting.workdir.join(&*value::text(cwd)));
     if !cwd.is_dir() {
-        return Err(Failure::new(format!(
-            "the working directory `{}` does not exist",
-            cwd.display()
-        )));
+        return Err(FailureKind::Setup
+            .failure(format!("the working directory `{}` does not exist", cwd.display())));
     }
     command.without(setting.secrets.variables()).without(["TROTH_TOKEN"]);
     if setting.is_in_worktree {
@@ -72,7 +72,11 @@ pub fn prepare(request: &Map, setting: Setting<'_>) -> Result<Program, Failure> 
         .env("PWD", &cwd)
         .current_dir(cwd)
         .env("TROTH_IDEMPOTENCY_KEY", setting.idempotency_key);
-    for (name, value) in setting.secrets.resolve(request.get("env")).map_err(Failure::new)? {
+    for (name, value) in setting
+        .secrets
+        .resolve(request.get("env"))
+        .map_err(|cause| FailureKind::Setup.failure(cause))?
+    {
         command.env(name, value);
     }
     Ok(command)
@@ -100,7 +104,7 @@ pub fn spawn(command: &Program) -> Result<Supervised, Failure> {
         };
         Failure {
             details: value::into_map(json!({ "exit_code": code })),
-            ..Failure::new(format!("cannot run `{program}`: {cause}"))
+            ..FailureKind::Setup.failure(format!("cannot run `{program}`: {cause}"))
         }
     })
 }
@@ -136,12 +140,15 @@ pub fn complete(
         Ok(Exit::Code(code)) if ok.accepts(code.into()) => {
             return Ok(output(code, &out, &err));
         }
-        Ok(Exit::Code(code)) => (Failure::new(format!("{program} exited with code {code}")), code),
-        Ok(Exit::Signal(signal)) => {
-            (Failure::in_doubt(format!("{program} was killed by signal {signal}")), 128 + signal)
+        Ok(Exit::Code(code)) => {
+            (FailureKind::Exit.failure(format!("{program} exited with code {code}")), code)
         }
+        Ok(Exit::Signal(signal)) => (
+            FailureKind::Exit.in_doubt(format!("{program} was killed by signal {signal}")),
+            128 + signal,
+        ),
         Ok(Exit::Halted(halt)) => (halted(program, halt), 124),
-        Err(error) => (Failure::in_doubt(format!("lost track of {program}: {error}")), -1),
+        Err(error) => (FailureKind::Exit.in_doubt(format!("lost track of {program}: {error}")), -1),
     };
     let (stdout, stderr) = (out.text, err.text);
     failure.message += &last_words(if stderr.trim().is_empty() { &stdout } else { &stderr });
@@ -180,17 +187,4 @@ pub fn output(code: i32, out: &Printed, err: &Printed) -> Output {
         }
     }
     Output { value: fields.into(), withheld }
-}
-
-/// The end of a program's output, where it usually says what went wrong, after a colon.
-pub fn last_words(output: &str) -> String {
-    match output.trim() {
-        "" => String::new(),
-        text if text.len() <= 800 => format!(": {text}"),
-        text => {
-            let tail = &text[text.ceil_char_boundary(text.len() - 800)..];
-            // From the start of a word, so that redaction can still recognise what is left.
-            format!(": … {}", tail.split_once(char::is_whitespace).map_or("", |(_, rest)| rest))
-        }
-    }
 }

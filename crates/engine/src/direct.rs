@@ -3,16 +3,20 @@
 
 use serde::Serialize;
 use serde_json::json;
+use troth_analysis::{Workflow, current_project};
 use troth_gate::firewall;
 pub use troth_gate::firewall::{Query, View};
 use troth_load::Snapshot;
 use troth_machine::{Call, Caller, Event, Principal, Record, Run, Site, Status, Trace, Verdict};
-use troth_plan::{Class, Map, Value, bind_arguments, suggest};
-
-use crate::{
-    Attendant, Engine, Error, Result, Workflow, drive::Occasion, report::QuestionReport,
-    start::Origin, workflow::current_project,
+use troth_plan::{Class, Digest, EffectId, Map, RunId, Value, bind_arguments, suggest};
+use troth_runtime::{
+    Origin,
+    report::{self, QuestionReport},
+    results::{self, call_in, permitted_fields},
+    token,
 };
+
+use crate::{Error, Ledger, Observer, Result, Runtime, tokens};
 
 const WORKFLOW: &str = "direct";
 const FILE: &str = "(troth call)";
@@ -29,11 +33,11 @@ pub struct DirectCall {
 #[derive(Clone, Debug, Serialize)]
 pub struct Action {
     /// `None` for a dry run, which records nothing.
-    pub action: Option<String>,
+    pub action: Option<EffectId>,
     pub allowed: bool,
     pub needs_approval: bool,
     pub result: Value,
-    pub handle: Option<String>,
+    pub handle: Option<EffectId>,
     pub error: Option<String>,
     pub capability: String,
     pub class: Class,
@@ -42,189 +46,172 @@ pub struct Action {
     pub driver: Option<String>,
     pub fell_through: Vec<String>,
     pub policies: Vec<String>,
-    pub policy_digest: String,
+    pub policy_digest: Digest,
     pub approved: bool,
     pub duration_ms: Option<u64>,
     pub summary: Option<String>,
-    pub run: Option<String>,
+    pub warnings: Vec<String>,
+    pub run: Option<RunId>,
     pub step: String,
     pub questions: Vec<QuestionReport>,
     pub children: Vec<Action>,
 }
 
-pub fn action_id(run: &str, seq: u64) -> String {
-    format!("{run}-a{seq}")
+pub fn call(runtime: &Runtime, request: DirectCall, observer: &dyn Observer) -> Result<Action> {
+    let (ledger, workflow) = (&runtime.ledger, one_step_workflow(&request)?);
+    let bearer = request.token.as_deref().map(|text| tokens::bearer(ledger, text)).transpose()?;
+    let (principal, token) = bearer.unzip();
+    let origin = Origin { caller: Caller::Direct { token }, principal, ..Origin::default() };
+    let started = runtime.start(
+        &workflow,
+        Map::from_iter([("args".to_owned(), request.args.clone().into())]),
+        origin,
+    )?;
+    if request.is_dry_run {
+        return dry_run(runtime, started.run(), Call::new(request.capability, request.args));
+    }
+    let run = runtime.drive(started, observer)?;
+    outcome_of_call(ledger, &run, request.view)
 }
 
-pub(crate) fn parse_action_id(id: &str) -> Option<(&str, u64)> {
-    let (run, seq) = id.rsplit_once("-a")?;
-    Some((run, seq.parse().ok()?))
+/// The latest call of a run that `troth call` made.
+pub fn outcome_of_call(ledger: &Ledger, run: &Run, view: View) -> Result<Action> {
+    let records = ledger.records(&run.id)?;
+    let latest = records
+        .iter()
+        .rposition(|record| call_in(&record.event).is_some())
+        .ok_or(Error::Interrupted)?;
+    let mut action = describe(ledger, run, &records, latest as u64, view)?;
+    action.questions = report::open_questions(ledger, run)?;
+    action.needs_approval &= run.status() == Status::Waiting;
+    if run.status().is_final() && action.error.is_none() {
+        action.error = run.error.as_deref().map(firewall::error);
+    }
+    Ok(action)
 }
 
-impl Engine {
-    pub fn call(&self, request: DirectCall, attendant: &dyn Attendant) -> Result<Action> {
-        let workflow = one_step_workflow(&request)?;
-        let bearer = request.token.as_deref().map(|text| self.bearer(text)).transpose()?;
-        let (principal, token) = bearer.unzip();
-        let origin = Origin { caller: Caller::Direct { token }, principal, ..Origin::default() };
-        let started = self.start_from(
-            &workflow,
-            Map::from_iter([("args".to_owned(), request.args.clone().into())]),
-            origin,
-        )?;
-        if request.is_dry_run {
-            return self.dry_run(&started.journal.run, Call::new(request.capability, request.args));
-        }
-        let run = self.drive(started, attendant)?;
-        self.outcome_of_call(&run, request.view)
-    }
+fn dry_run(runtime: &Runtime, run: &Run, mut call: Call) -> Result<Action> {
+    let site = Site {
+        activity: WORKFLOW.to_owned(),
+        visit: 1,
+        step: "call".to_owned(),
+        iteration: Vec::new(),
+    };
+    let verdict = runtime.dry_run(run, &site, &mut call)?;
+    let capability = run.definition.project.capabilities.get(&call.capability);
+    let driver =
+        capability.and_then(|each| each.drivers.first()).map_or("builtin", |driver| driver.name());
+    Ok(Action { driver: Some(driver.to_owned()), ..Action::new(run, &site, &call, verdict) })
+}
 
-    /// The latest call of a run that `troth call` made.
-    pub fn outcome_of_call(&self, run: &Run, view: View) -> Result<Action> {
-        let records = self.records(&run.id)?;
-        let latest = records
-            .iter()
-            .rposition(|record| call_in(&record.event).is_some())
-            .ok_or(Error::Interrupted)?;
-        let mut action = self.describe(run, &records, latest as u64, view)?;
-        action.questions = self.open_questions(run)?;
-        action.needs_approval &= run.status() == Status::Waiting;
-        if run.status().is_final() && action.error.is_none() {
-            action.error = run.error.as_deref().map(firewall::error);
-        }
-        Ok(action)
+pub fn explain(ledger: &Ledger, user: &str, id: &EffectId) -> Result<Action> {
+    let (run, seq) = stored_parts(ledger, id, "action")?;
+    let (run, records) = (ledger.run(&run)?, ledger.records(&run)?);
+    let mut action = describe(ledger, &run, &records, seq, View::Auto)?;
+    // A result is for its caller; everyone else gets the summary.
+    if action.principal != Principal::User(user.to_owned()).to_string() {
+        action.result = Value::Null;
     }
+    Ok(action)
+}
 
-    fn dry_run(&self, run: &Run, mut call: Call) -> Result<Action> {
-        let site = Site {
-            activity: WORKFLOW.to_owned(),
-            visit: 1,
-            step: "call".to_owned(),
-            iteration: Vec::new(),
+fn describe(
+    ledger: &Ledger,
+    run: &Run,
+    records: &[Record],
+    seq: u64,
+    view: View,
+) -> Result<Action> {
+    let id = EffectId::new(&run.id, seq);
+    let found = records.get(seq as usize).and_then(|record| call_in(&record.event));
+    let (site, call, verdict) = found.ok_or_else(|| Error::not_found("action", &id))?;
+    let mut action = Action {
+        action: Some(id.clone()),
+        run: Some(run.id.clone()),
+        ..Action::new(run, site, call, verdict)
+    };
+    let later = || {
+        (0..)
+            .zip(records)
+            .skip(seq as usize + 1)
+            .filter(|(_, record)| record.event.site() == Some(site))
+    };
+    // A call that waited for a person ends under the event that took it up again.
+    let takes_up = |event: &Event| matches!(event, Event::CallStarted { call: again, .. } if again.continues && again.is_same_request(call));
+    let is_end = |trace: &&Trace| {
+        trace.call == seq
+            || records
+                .get(trace.call as usize)
+                .is_some_and(|record| trace.call > seq && takes_up(&record.event))
+    };
+    let end = later()
+        .find_map(|(at, record)| Some((at, record.event.trace().filter(is_end)?)))
+        .filter(|_| action.allowed);
+    if let Some((_, trace)) = end {
+        let fields = permitted_fields(run, call);
+        action.result = trace
+            .value
+            .as_ref()
+            .map(|value| firewall::view(value, fields, view))
+            .unwrap_or_default();
+        action.handle = trace.value.as_ref().map(|_| EffectId::new(&run.id, trace.call));
+        action.warnings.clone_from(&trace.warnings);
+        action.error = trace.error.as_deref().map(firewall::error);
+        action.fell_through =
+            trace.fell_through.iter().map(|cause| firewall::error(cause)).collect();
+        (action.driver, action.duration_ms, action.summary) =
+            (Some(trace.driver.clone()), Some(trace.millis), Some(trace.summary.clone()));
+    }
+    let is_inner = |record: &Record| {
+        call.agent.is_none()
+            && call_in(&record.event).is_some_and(|(_, inner, _)| inner.agent.is_some())
+    };
+    for (inner, _) in later()
+        .take_while(|(at, _)| end.is_none_or(|(end, _)| *at < end))
+        .filter(|(_, record)| is_inner(record))
+    {
+        action.children.push(describe(ledger, run, records, inner, View::Handle)?);
+    }
+    if let Some(child) = call.child.as_ref().filter(|_| action.allowed)
+        && ledger.store.run(child)?.is_some()
+    {
+        let (child, records) = (ledger.run(child)?, ledger.records(child)?);
+        let is_own = |record: &Record| {
+            call_in(&record.event).is_some_and(|(_, call, verdict)| {
+                call.agent.is_none() && !call.continues && verdict != Verdict::NeedsApproval
+            })
         };
-        let verdict =
-            self.rule(run, &site, &mut call, Occasion::DryRun, &mut Vec::new())?.verdict();
-        let capability = run.definition.project.capabilities.get(&call.capability);
-        let driver = capability
-            .and_then(|each| each.drivers.first())
-            .map_or("builtin", |driver| driver.name());
-        Ok(Action { driver: Some(driver.to_owned()), ..Action::new(run, &site, &call, verdict) })
+        for (seq, _) in (0..).zip(&records).filter(|(_, record)| is_own(record)) {
+            action.children.push(describe(ledger, &child, &records, seq, View::Handle)?);
+        }
     }
+    Ok(action)
+}
 
-    pub fn explain(&self, id: &str) -> Result<Action> {
-        let (run, seq) = parse_action_id(id).ok_or_else(|| Error::not_found("action", id))?;
-        self.store.run(run)?.ok_or_else(|| Error::not_found("action", id))?;
-        let (run, records) = (self.run(run)?, self.records(run)?);
-        let mut action = self.describe(&run, &records, seq, View::Auto)?;
-        // A result is for its caller; everyone else gets the summary.
-        if action.principal != Principal::User(self.user.clone()).to_string() {
-            action.result = Value::Null;
+/// A page of a direct call's result, for the one who made the call.
+pub fn expand(
+    ledger: &Ledger,
+    user: &str,
+    handle: &EffectId,
+    token: Option<&str>,
+    query: &Query,
+) -> Result<Value> {
+    let run = ledger.opening(&stored_parts(ledger, handle, "handle")?.0)?;
+    let (principal, token) = token.map(|text| tokens::bearer(ledger, text)).transpose()?.unzip();
+    let principal = principal.unwrap_or_else(|| Principal::User(user.to_owned()));
+    results::page(ledger, &run, handle, query, |_, call| {
+        if call.agent.is_some() || principal != run.start.principal || token != call.token {
+            return Ok(Some("it belongs to another caller".to_owned()));
         }
-        Ok(action)
-    }
+        token::refusal(ledger, &run, &call.capability)
+    })
+}
 
-    fn describe(&self, run: &Run, records: &[Record], seq: u64, view: View) -> Result<Action> {
-        let id = action_id(&run.id, seq);
-        let found = records.get(seq as usize).and_then(|record| call_in(&record.event));
-        let (site, call, verdict) = found.ok_or_else(|| Error::not_found("action", &id))?;
-        let mut action = Action {
-            action: Some(id.clone()),
-            run: Some(run.id.clone()),
-            ..Action::new(run, site, call, verdict)
-        };
-        let later = || {
-            (0..)
-                .zip(records)
-                .skip(seq as usize + 1)
-                .filter(|(_, record)| record.event.site() == Some(site))
-        };
-        // A call that waited for a person ends under the event that took it up again.
-        let takes_up = |event: &Event| matches!(event, Event::CallStarted { call: again, .. } if again.continues && again.is_same_request(call));
-        let is_end = |trace: &&Trace| {
-            trace.call == seq
-                || records
-                    .get(trace.call as usize)
-                    .is_some_and(|record| trace.call > seq && takes_up(&record.event))
-        };
-        let end = later()
-            .find_map(|(at, record)| Some((at, record.event.trace().filter(is_end)?)))
-            .filter(|_| action.allowed);
-        if let Some((_, trace)) = end {
-            let fields = permitted_fields(run, call);
-            action.result = trace
-                .value
-                .as_ref()
-                .map(|value| firewall::view(value, fields, view))
-                .unwrap_or_default();
-            action.handle = trace.value.as_ref().map(|_| action_id(&run.id, trace.call));
-            action.error = trace.error.as_deref().map(firewall::error);
-            action.fell_through =
-                trace.fell_through.iter().map(|cause| firewall::error(cause)).collect();
-            (action.driver, action.duration_ms, action.summary) =
-                (Some(trace.driver.clone()), Some(trace.millis), Some(trace.summary.clone()));
-        }
-        let is_inner = |record: &Record| {
-            call.agent.is_none()
-                && call_in(&record.event).is_some_and(|(_, inner, _)| inner.agent.is_some())
-        };
-        for (inner, _) in later()
-            .take_while(|(at, _)| end.is_none_or(|(end, _)| *at < end))
-            .filter(|(_, record)| is_inner(record))
-        {
-            action.children.push(self.describe(run, records, inner, View::Handle)?);
-        }
-        if let Some(child) = call.child.as_ref().filter(|_| action.allowed)
-            && self.store.run(child)?.is_some()
-        {
-            let (child, records) = (self.run(child)?, self.records(child)?);
-            let is_own = |record: &Record| {
-                call_in(&record.event).is_some_and(|(_, call, verdict)| {
-                    call.agent.is_none() && !call.continues && verdict != Verdict::NeedsApproval
-                })
-            };
-            for (seq, _) in (0..).zip(&records).filter(|(_, record)| is_own(record)) {
-                action.children.push(self.describe(&child, &records, seq, View::Handle)?);
-            }
-        }
-        Ok(action)
-    }
-
-    /// A page of a direct call's result, for the one who made the call.
-    pub fn expand(&self, handle: &str, token: Option<&str>, query: &Query) -> Result<Value> {
-        let (run, seq) =
-            parse_action_id(handle).ok_or_else(|| Error::not_found("handle", handle))?;
-        self.store.run(run)?.ok_or_else(|| Error::not_found("handle", handle))?;
-        let run = self.run(run)?;
-        let (principal, token) = token.map(|text| self.bearer(text)).transpose()?.unzip();
-        let principal = principal.unwrap_or_else(|| Principal::User(self.user.clone()));
-        self.page(&run, seq, query, |_, call| {
-            if call.agent.is_some() || principal != run.start.principal || token != call.token {
-                return Ok(Some("it belongs to another caller".to_owned()));
-            }
-            self.token_refusal(&run, &call.capability)
-        })
-    }
-
-    /// `refusal` says why the handle is closed to whoever asks.
-    pub(crate) fn page(
-        &self,
-        run: &Run,
-        seq: u64,
-        query: &Query,
-        refusal: impl Fn(&Site, &Call) -> Result<Option<String>>,
-    ) -> Result<Value> {
-        let handle = action_id(&run.id, seq);
-        let records = self.records_in(&run.id, seq..seq.max(run.length))?;
-        let call = records.first().and_then(|record| call_in(&record.event));
-        let value = records.iter().find_map(|record| {
-            record.event.trace().filter(|trace| trace.call == seq)?.value.as_ref()
-        });
-        let ((site, call, _), value) =
-            call.zip(value).ok_or_else(|| Error::not_found("handle", &handle))?;
-        if let Some(reason) = refusal(site, call)? {
-            return Err(Error::Denied(format!("the handle `{handle}` is closed: {reason}")));
-        }
-        firewall::expand(value, permitted_fields(run, call), query).map_err(Error::Denied)
+/// The run and the event of an id that the caller knows as a `what`.
+fn stored_parts(ledger: &Ledger, id: &EffectId, what: &'static str) -> Result<(RunId, u64)> {
+    match id.parts() {
+        Some((run, seq)) if ledger.has(&run)? => Ok((run, seq)),
+        _ => Err(Error::not_found(what, id)),
     }
 }
 
@@ -252,6 +239,7 @@ impl Action {
             approved: call.ruling.approved,
             duration_ms: None,
             summary: None,
+            warnings: Vec::new(),
             run: None,
             step: site.label(),
             questions: Vec::new(),
@@ -260,31 +248,11 @@ impl Action {
     }
 }
 
-pub(crate) fn permitted_fields<'r>(run: &'r Run, call: &Call) -> Option<&'r [String]> {
-    run.definition.project.capabilities.get(&call.capability)?.fields.as_deref()
-}
-
-/// The call that an event rules on.
-fn call_in(event: &Event) -> Option<(&Site, &Call, Verdict)> {
-    match event {
-        Event::CallStarted { site, call } => Some((site, call, Verdict::Allow)),
-        Event::CallDenied { site, call, reason } => {
-            Some((site, call, Verdict::Deny(reason.clone())))
-        }
-        Event::QuestionAsked(question)
-            if question.kind == troth_machine::QuestionKind::Approval =>
-        {
-            Some((&question.site, question.call.as_deref()?, Verdict::NeedsApproval))
-        }
-        _ => None,
-    }
-}
-
 fn one_step_workflow(DirectCall { capability: name, args, .. }: &DirectCall) -> Result<Workflow> {
     let root = current_project()?;
     let examined = Workflow::examine_project(&root)?;
     if examined.errors().any(|finding| finding.workflow.is_none()) {
-        return Err(examined.into_error());
+        return Err(examined.into());
     }
     let project = troth_load::project(&mut Snapshot::live(&root))?.definition.project;
     let is_callable = |each: &&std::sync::Arc<troth_plan::Capability>| {
@@ -310,5 +278,5 @@ fn one_step_workflow(DirectCall { capability: name, args, .. }: &DirectCall) -> 
         "inputs": { "args": "object" },
         "activities": { WORKFLOW: { "reads": ["args"], "steps": [{ "id": "call", "call": name, "with": with }] } },
     });
-    Workflow::load(Snapshot::live(root).with([(FILE.to_owned(), format!("{file:#}"))]), FILE)
+    Ok(Workflow::load(Snapshot::live(root).with([(FILE.to_owned(), format!("{file:#}"))]), FILE)?)
 }

@@ -4,34 +4,28 @@
 use std::{
     collections::HashMap,
     path::Path,
-    thread,
     time::{Duration, Instant},
 };
 
 use jiff::{SignedDuration, Timestamp};
-use troth_ledger::{Lock, RunEntry, RunFilter};
-use troth_machine::{Caller, Run, Source, Status};
+use troth_ledger::{RunEntry, RunFilter};
+use troth_machine::{Run, Status};
+use troth_plan::RunId;
+use troth_runtime::{
+    Lock, Reader, notify, shared_files,
+    waiting::{Children, Wait, time_until},
+};
+use troth_sys::Bounds;
 
-use crate::{Attendant, Engine, Error, Result, journal::Journal};
+pub use crate::engine::{Dispatcher, Ticket};
+use crate::{Engine, Error, Ledger, Observer, Result};
 
 pub const DEFAULT_QUEUE: &str = "troth";
-const FOLLOW_EVERY: Duration = Duration::from_millis(100);
 /// In case the dispatcher has lost it.
 const SEND_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 /// How long a cancelled run's `finally` waits for the machine that has its files.
 const WAIT_FOR_OWNER: SignedDuration = SignedDuration::from_mins(5);
-
-pub trait Dispatcher: Send + Sync {
-    fn dispatch(&self, ticket: &Ticket) -> Result<(), String>;
-}
-
-pub struct Ticket {
-    pub run: String,
-    pub queue: String,
-    /// The same until a person answers or cancels, which is all that can wake a run early.
-    pub key: String,
-}
 
 /// How a worker's turn at a run has ended.
 pub enum Turn {
@@ -48,172 +42,191 @@ pub struct Sweeper {
     /// One sweeper at a time is enough.
     lock: Option<Lock>,
     /// By run and length.
-    seen: HashMap<(String, u64), Instant>,
+    seen: HashMap<(RunId, u64), Instant>,
 }
 
-impl Engine {
-    /// A run that an editor or `troth call` began stays on its machine.
-    pub fn is_for_workers(&self, run: &Run) -> bool {
-        self.dispatcher.is_some()
-            && matches!(run.start.caller, Caller::Person | Caller::Schedule { .. })
+/// Says whether a worker will hear of it now.
+pub fn hand_over(engine: &Engine, run: &Run, observer: &dyn Observer) -> Result<bool> {
+    let warn = |cause: &String| {
+        observer.warn(&format!(
+            "run {} is recorded, and is dispatched once Temporal is back: {cause}",
+            run.id
+        ))
+    };
+    Ok(dispatch(engine, run)?.inspect_err(warn).is_ok())
+}
+
+/// Has a stored run driven, here or by a worker, and stays with it until it rests.
+pub fn go_on(engine: &Engine, id: &RunId, observer: &dyn Observer) -> Result<Run> {
+    let ledger = engine.ledger();
+    if !engine.is_for_workers(&ledger.opening(id)?) {
+        return engine.runtime.resume(id, observer);
     }
-
-    /// Says whether a worker will hear of it now.
-    pub fn hand_over(&self, run: &Run, attendant: &dyn Attendant) -> Result<bool> {
-        let sent = self.dispatch(run)?;
-        Ok(sent
-            .inspect_err(|cause| {
-                attendant.warn(&format!(
-                    "run {} is recorded, and is dispatched once Temporal is back: {cause}",
-                    run.id
-                ))
-            })
-            .is_ok())
+    let (mut reader, mut children) = (Reader::open(ledger, id)?, Children::default());
+    let mut is_at_rest = |run: &Run| {
+        Ok::<_, Error>(run.status().is_final() || children.wait_of(ledger, run)? != Wait::Over)
+    };
+    if !is_at_rest(&reader.run)? && hand_over(engine, &reader.run, observer)? {
+        ledger.wait_for(id, &Bounds::until(vec![engine.runtime.interrupt.clone()]), || {
+            reader.catch_up(ledger, |run, record| observer.recorded(run, &record))?;
+            Ok(is_at_rest(&reader.run)?.then_some(()))
+        })?;
     }
+    Ok(reader.run)
+}
 
-    /// Has a stored run driven, here or by a worker, and stays with it until it rests.
-    pub fn go_on(&self, id: &str, attendant: &dyn Attendant) -> Result<Run> {
-        if self.dispatcher.is_none() {
-            return self.resume(id, attendant);
-        }
-        let mut journal = Journal::load(self, id)?;
-        if !self.is_for_workers(&journal.run) {
-            return self.resume(id, attendant);
-        }
-        let is_at_rest = |run: &Run| Ok::<_, Error>(run.status().is_final() || self.is_stuck(run)?);
-        if !is_at_rest(&journal.run)? && self.hand_over(&journal.run, attendant)? {
-            while !is_at_rest(&journal.run)? && !self.interrupt.is_requested() {
-                thread::sleep(FOLLOW_EVERY);
-                journal.refresh(attendant)?;
-            }
-        }
-        Ok(journal.run)
+/// Cancels a run, and stays with it until it has ended, waits for a person, or `patience` runs out
+/// while another process has it.
+pub fn cancel(
+    engine: &Engine,
+    id: &RunId,
+    is_forced: bool,
+    patience: Duration,
+    observer: &dyn Observer,
+) -> Result<Run> {
+    let (runtime, ledger) = (&engine.runtime, engine.ledger());
+    let top = runtime.cancel(id, is_forced)?;
+    let is_remote = engine.is_for_workers(&ledger.opening(&top)?);
+    if is_remote {
+        hand_over(engine, &ledger.run(&top)?, observer)?;
     }
+    ledger.wait_for(id, &Bounds::new(patience, vec![runtime.interrupt.clone()]), || {
+        let is_in_other_hands = ledger.entry(id)?.status == Status::Running
+            && (is_remote || ledger.store.is_locked(id)?);
+        Ok((!is_in_other_hands).then_some(()))
+    })?;
+    if is_remote {
+        return ledger.run(id);
+    }
+    let run = runtime.resume(id, observer)?;
+    if top != *id {
+        runtime.try_resume(&top, observer)?;
+    }
+    Ok(run)
+}
 
-    /// A worker's part. It refuses a run whose files are on another machine.
-    pub fn take_turn(&self, id: &str, attendant: &dyn Attendant) -> Result<Turn> {
-        let run = match self.run(id) {
-            Err(Error::NotFound { what: "run", .. }) => return Ok(Turn::Over),
-            run => run?,
-        };
-        let has_waited = Timestamp::now().duration_since(run.updated_at) > WAIT_FOR_OWNER;
-        let may_end_anywhere = run.is_aborting()
-            && (has_waited || run.is_forced || run.definition.plan.finally.is_none());
-        if !may_end_anywhere {
-            self.check_folders(&run)?;
-        }
-        self.fetch(id)?;
+/// A worker's part. It refuses a run whose files are on another machine.
+pub fn take_turn(engine: &Engine, id: &RunId, observer: &dyn Observer) -> Result<Turn> {
+    let ledger = engine.ledger();
+    if !ledger.has(id)? {
+        return Ok(Turn::Over);
+    }
+    let run = ledger.run(id)?;
+    let has_waited = Timestamp::now().duration_since(run.updated_at) > WAIT_FOR_OWNER;
+    let may_end_anywhere =
+        run.is_aborting() && (has_waited || run.is_forced || run.definition.plan.finally.is_none());
+    if !may_end_anywhere {
+        check_folders(ledger, &run)?;
+    }
+    shared_files::fetch(ledger, id)?;
 
-        let run = self.resume(id, attendant)?;
-        Ok(match run.status() {
-            Status::Running if self.drain.is_requested() => Turn::AgainIn(Duration::ZERO),
-            Status::Running => Turn::Busy,
-            _ => self.next_due(&run)?.map_or(Turn::Over, |due| {
-                Turn::AgainIn(due.duration_since(Timestamp::now()).try_into().unwrap_or_default())
-            }),
+    let run = engine.runtime.resume(id, observer)?;
+    Ok(match run.status() {
+        Status::Running if engine.runtime.drain.is_requested() => Turn::AgainIn(Duration::ZERO),
+        Status::Running => Turn::Busy,
+        _ => match awaited(ledger, &run)?.iter().chain([&run]).filter_map(Run::wake_at).min() {
+            None => Turn::Over,
+            due => Turn::AgainIn(time_until(due)),
+        },
+    })
+}
+
+/// The runs that nobody drives and that are running, have something due, or are owed a notice.
+pub(crate) fn unattended(
+    ledger: &Ledger,
+    is_known: impl Fn(&RunEntry) -> bool,
+) -> Result<Vec<RunEntry>> {
+    let with = |status, due_by| {
+        ledger.store.runs(&RunFilter {
+            status: Some(status),
+            due_by,
+            includes_unlisted: true,
+            ..RunFilter::default()
         })
+    };
+    let mut found = Vec::new();
+    for entry in with(Status::Running, None)?
+        .into_iter()
+        .rev()
+        .chain(with(Status::Waiting, Some(Timestamp::now()))?)
+        .chain(notify::owed_notices(ledger)?)
+    {
+        if !is_known(&entry) && !ledger.store.is_locked(&entry.id)? {
+            found.push(entry);
+        }
     }
+    Ok(found)
+}
 
-    /// The runs that nobody drives and that are running, have something due, or are owed a notice.
-    pub(crate) fn unattended(&self, is_known: impl Fn(&RunEntry) -> bool) -> Result<Vec<RunEntry>> {
-        let with = |status, due_by| {
-            self.store.runs(&RunFilter {
-                status: Some(status),
-                due_by,
-                includes_unlisted: true,
-                ..RunFilter::default()
-            })
-        };
-        let mut found = Vec::new();
-        for entry in with(Status::Running, None)?
-            .into_iter()
-            .rev()
-            .chain(with(Status::Waiting, Some(Timestamp::now()))?)
-            .chain(self.owed_notices()?)
-        {
-            if !is_known(&entry) && !self.store.is_locked(&entry.id)? {
-                found.push(entry);
-            }
-        }
-        Ok(found)
+fn check_folders(ledger: &Ledger, run: &Run) -> Result<()> {
+    if run.status().is_final() {
+        return Ok(());
     }
+    let places = &run.start.places;
+    let workdir = places
+        .worktree
+        .as_ref()
+        .filter(|_| run.path.is_empty())
+        .map_or(&places.workdir, |worktree| &worktree.repository);
+    if let Some(folder) =
+        [&places.root, workdir].into_iter().find(|folder| !Path::new(folder).is_dir())
+    {
+        return Err(Error::Setup(format!("it works in `{folder}`, which this machine lacks")));
+    }
+    for child in &run.children {
+        if ledger.store.run(child)?.is_some_and(|entry| !entry.status.is_final()) {
+            check_folders(ledger, &ledger.run(child)?)?;
+        }
+    }
+    Ok(())
+}
 
-    fn check_folders(&self, run: &Run) -> Result<()> {
-        if run.status().is_final() {
-            return Ok(());
-        }
-        let places = &run.start.places;
-        let workdir = places
-            .worktree
-            .as_ref()
-            .filter(|_| run.path.is_empty())
-            .map_or(&places.workdir, |worktree| &worktree.repository);
-        if let Some(folder) =
-            [&places.root, workdir].into_iter().find(|folder| !Path::new(folder).is_dir())
-        {
-            return Err(Error::Setup(format!("it works in `{folder}`, which this machine lacks")));
-        }
-        for child in &run.children {
-            if self.store.run(child)?.is_some_and(|entry| !entry.status.is_final()) {
-                self.check_folders(&self.run(child)?)?;
-            }
-        }
-        Ok(())
+/// The child runs that a run waits for, and theirs.
+fn awaited(ledger: &Ledger, run: &Run) -> Result<Vec<Run>> {
+    let mut all = Vec::new();
+    for child in run.awaited_children() {
+        let child = ledger.run(&child)?;
+        all.extend(awaited(ledger, &child)?);
+        all.push(child);
     }
+    Ok(all)
+}
 
-    fn dispatch(&self, run: &Run) -> Result<Result<(), String>> {
-        let mut latest = run.started_at;
-        for each in self.awaited(run)?.iter().chain([run]) {
-            let by_people = self
-                .records(&each.id)?
-                .into_iter()
-                .filter(|record| record.source == Source::Person);
-            latest = by_people.map(|record| record.at).fold(latest, Timestamp::max);
-        }
-        let ticket = Ticket {
-            run: run.id.clone(),
-            queue: run.definition.plan.queue.clone().unwrap_or_else(|| DEFAULT_QUEUE.to_owned()),
-            key: format!("{}@{latest}", run.id),
-        };
-        Ok(self.dispatcher.as_ref().map_or(Ok(()), |dispatcher| dispatcher.dispatch(&ticket)))
-    }
-
-    fn next_due(&self, run: &Run) -> Result<Option<Timestamp>> {
-        Ok(self.awaited(run)?.iter().chain([run]).filter_map(Run::wake_at).min())
-    }
-
-    /// The child runs that a run waits for, and theirs.
-    fn awaited(&self, run: &Run) -> Result<Vec<Run>> {
-        let mut all = Vec::new();
-        for child in run.awaited_children() {
-            let child = self.run(&child)?;
-            all.extend(self.awaited(&child)?);
-            all.push(child);
-        }
-        Ok(all)
-    }
+fn dispatch(engine: &Engine, run: &Run) -> Result<Result<(), String>> {
+    let below = awaited(engine.ledger(), run)?;
+    let latest = below
+        .iter()
+        .chain([run])
+        .filter_map(|each| each.touched_by_person_at)
+        .fold(run.started_at, Timestamp::max);
+    let ticket = Ticket {
+        run: run.id.clone(),
+        queue: run.definition.plan.queue.clone().unwrap_or_else(|| DEFAULT_QUEUE.to_owned()),
+        key: format!("{}@{latest}", run.id),
+    };
+    Ok(engine.dispatcher.as_ref().map_or(Ok(()), |dispatcher| dispatcher.dispatch(&ticket)))
 }
 
 impl Sweeper {
-    pub fn sweep(&mut self, engine: &Engine, attendant: &dyn Attendant) -> Result<()> {
+    pub fn sweep(&mut self, engine: &Engine, observer: &dyn Observer) -> Result<()> {
         // A sweeper that fails drops the lock, so that one which can reach Temporal takes over.
         let held = self.lock.take().filter(|lock| !lock.is_lost());
         let Some(lock) =
-            held.map_or_else(|| engine.store.try_lock("the sweep"), |lock| Ok(Some(lock)))?
+            held.map_or_else(|| engine.ledger().try_lock("the sweep"), |lock| Ok(Some(lock)))?
         else {
             return Ok(());
         };
         self.seen.retain(|_, at| at.elapsed() < SEND_AGAIN_AFTER);
         let key = |entry: &RunEntry| (entry.id.clone(), entry.head.length);
-        for entry in engine.unattended(|entry| self.seen.contains_key(&key(entry)))? {
-            match engine.topmost(&entry.id).and_then(|top| engine.run(&top)) {
-                _ if engine.drain.is_requested() => return Ok(()),
+        for entry in unattended(engine.ledger(), |entry| self.seen.contains_key(&key(entry)))? {
+            match engine.ledger().topmost(&entry.id).and_then(|top| engine.ledger().run(&top)) {
+                _ if engine.runtime.drain.is_requested() => return Ok(()),
                 Ok(top) if engine.is_for_workers(&top) => {
-                    engine.dispatch(&top)?.map_err(Error::Setup)?
+                    dispatch(engine, &top)?.map_err(Error::Setup)?
                 }
                 Ok(_) => {}
                 Err(error) => {
-                    attendant.warn(&format!("run {} cannot be dispatched: {error}", entry.id))
+                    observer.warn(&format!("run {} cannot be dispatched: {error}", entry.id))
                 }
             }
             self.seen.insert(key(&entry), Instant::now());

@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use troth_drivers::harness::Assignment;
-use troth_lane::guest::namespace;
-use troth_plan::Harness;
+use troth_plan::HarnessKind;
+use troth_sandbox::Bubblewrap;
 use troth_sys::process::find_program;
 
 /// The JSON keys here are a promise.
@@ -28,18 +27,24 @@ pub fn programs() -> Vec<Program> {
     let on_path = |name, purpose, remedy: &str| {
         program(name, purpose, find_program(name, Path::new("")).ok_or_else(|| remedy.to_owned()))
     };
-    let harness = |harness, purpose| {
-        on_path(Assignment::program(harness), purpose, Assignment::how_to_install(harness))
+    let harness = |kind, purpose| {
+        let client = troth_agent::harness(kind)?.client();
+        Some(on_path(client.program, purpose, client.how_to_install))
     };
-    vec![
-        on_path("git", "`workspace: worktree`, and lanes", "install the package `git`"),
-        harness(Harness::ClaudeCode, "agent steps with `harness: claude-code`, the default"),
-        harness(Harness::Codex, "agent steps with `harness: codex`"),
-        program("bwrap", "lanes, and confining agents", namespace::probe()),
-        on_path(
+    let all = [
+        Some(on_path("git", "`workspace: worktree`, and lanes", "install the package `git`")),
+        harness(HarnessKind::ClaudeCode, "agent steps with `harness: claude-code`, the default"),
+        harness(HarnessKind::Codex, "agent steps with `harness: codex`"),
+        Some(program(
+            "bwrap",
+            "lanes, and confining agents",
+            Bubblewrap::working().map(|found| found.path),
+        )),
+        Some(on_path(
             "qemu-system-x86_64",
             "lanes with `guest: vm`",
             "install the package `qemu-system-x86`, then run `troth lane image`",
-        ),
-    ]
+        )),
+    ];
+    all.into_iter().flatten().collect()
 }

@@ -7,8 +7,10 @@ use serde::Serialize;
 use troth_lane::Evidence;
 use troth_ledger::{Append, Blob, Document, Head, ONWARD, RunEntry, RunFilter, Sqlite};
 use troth_machine::{Caller, Event};
+use troth_plan::{Digest, RunId};
+use troth_runtime::shared_files;
 
-use crate::{Engine, Error, Home, Result};
+use crate::{Error, Home, Ledger, Result};
 
 /// Writers wait while a batch is dropped.
 const RUNS_PER_BATCH: usize = 500;
@@ -27,182 +29,179 @@ pub struct Copied {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Pruned {
-    pub runs: Vec<String>,
+    pub runs: Vec<RunId>,
     /// Each run that is old enough and stays, and why.
     pub kept: Vec<String>,
 }
 
-impl Engine {
-    /// Copies a state folder's SQLite ledger into this one. A second copy adds only what is new.
-    pub fn copy_from(&self, folder: &Path) -> Result<Copied> {
-        if self.store.shelf().is_none() {
-            return Err(Error::Usage(
-                "set `TROTH_DATABASE_URL` to the database to copy into".to_owned(),
-            ));
+/// Copies a state folder's SQLite ledger into this one. A second copy adds only what is new.
+pub fn copy_from(ledger: &Ledger, folder: &Path) -> Result<Copied> {
+    if ledger.store.shared_files().is_none() {
+        return Err(Error::Usage(
+            "set `TROTH_DATABASE_URL` to the database to copy into".to_owned(),
+        ));
+    }
+    let file = folder.join(Sqlite::FILE);
+    file.metadata().map_err(Error::io("read", &file))?;
+    let source = Ledger::open(Home::at(folder)?)?;
+    let mut copied = Copied { to: ledger.store.place(), ..Copied::default() };
+    for entry in source.store.runs(&every_run())?.into_iter().rev() {
+        match copy_run(ledger, &source, &entry.id, &mut copied) {
+            Ok(()) => {}
+            Err(error) if error.is_storage() => {
+                return Err(error);
+            }
+            Err(error) => copied.problems.push(format!("run {}: {error}", entry.id)),
         }
-        let file = folder.join(Sqlite::FILE);
-        file.metadata().map_err(Error::io("read", &file))?;
-        let source = Self::open(Home::at(folder)?)?;
-        let mut copied = Copied { to: self.store.place(), ..Copied::default() };
-        for entry in source.store.runs(&every_run())?.into_iter().rev() {
-            match self.copy_run(&source, &entry.id, &mut copied) {
-                Ok(()) => {}
-                Err(error @ Error::Ledger(troth_ledger::Error::Storage { .. })) => {
+    }
+    for kind in source.store.document_kinds()? {
+        for document in source.store.documents(&kind, None)? {
+            let version = || {
+                Ok::<_, Error>(
+                    ledger.store.document(&kind, &document.key)?.map_or(0, |there| there.version),
+                )
+            };
+            let behind = version()?..document.version;
+            copied.documents += usize::from(!behind.is_empty());
+            // Going through each version leaves the two counts comparable for a later copy.
+            for version in behind {
+                ledger.store.put_document(&kind, &Document { version, ..document.clone() })?;
+            }
+        }
+    }
+    Ok(copied)
+}
+
+fn copy_run(ledger: &Ledger, source: &Ledger, id: &RunId, copied: &mut Copied) -> Result<()> {
+    let _lock = source.try_lock(id)?.ok_or_else(|| {
+        Error::Denied("a process is driving it; stop that, and copy again".to_owned())
+    })?;
+    let (entry, run) = (source.entry(id)?, source.run(id)?);
+    let (mut rows, there) = (source.store.rows(id, 0..ONWARD)?, ledger.store.rows(id, 0..ONWARD)?);
+    rows.truncate(entry.head.length as usize);
+    if rows.iter().zip(&there).any(|(ours, theirs)| ours != theirs) {
+        return Err(Error::Denied("it has gone on differently in the two ledgers".to_owned()));
+    }
+    if there.len() >= rows.len() {
+        return Ok(());
+    }
+    // A parent that found its child missing would start it again.
+    for child in &run.children {
+        if source.store.run(child)?.is_some() {
+            copy_run(ledger, source, child, copied)?;
+        }
+    }
+
+    let (mut head, mut blobs) = (Head::start(id), Vec::new());
+    let mut take = |digest: &Digest| {
+        source
+            .store
+            .blob(digest)
+            .ok()
+            .flatten()
+            .inspect(|bytes| blobs.push(Blob::new(bytes.clone())))
+    };
+    take(&entry.digest);
+    rows.iter()
+        .try_for_each(|row| head.read(row, &mut take).map(drop))
+        .map_err(|fault| troth_ledger::Error::in_chain(id, fault))?;
+
+    let folder = source.home.run_folder(id);
+    let evidence = source
+        .home
+        .run_files(id)
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|path| Evidence::read(path).is_some());
+    for path in evidence.chain([folder.join("transcripts")]) {
+        shared_files::share(ledger, id, &path, path.strip_prefix(&folder).unwrap_or(&path))?;
+    }
+    let rows = rows.split_off(there.len());
+    let added = rows.len();
+    ledger.store.append(Append {
+        entry,
+        rows,
+        blobs,
+        questions: Some(run.questions),
+        lease: None,
+    })?;
+    // Reading it back verifies the whole chain, and every blob that it names.
+    ledger.records(id)?;
+    (copied.runs, copied.events) = (copied.runs + 1, copied.events + added);
+    Ok(())
+}
+
+/// Drops the runs that finished longer ago than `age`. A child run goes only with its parent.
+pub fn prune(ledger: &Ledger, age: Duration, is_dry_run: bool) -> Result<Pruned> {
+    let cutoff = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
+    let mut old = ledger.store.runs(&every_run())?;
+    old.retain(|entry| entry.status.is_final() && entry.updated_at <= cutoff);
+    old.reverse();
+
+    let mut pruned = Pruned::default();
+    for batch in old.chunks(RUNS_PER_BATCH) {
+        let mut doomed = Vec::new();
+        for entry in batch {
+            match family_of(ledger, entry, true) {
+                Ok(family) => doomed.extend(family),
+                // It went with its parent, in an earlier batch.
+                Err(Error::NotFound { .. }) => {}
+                Err(error) if error.is_storage() => {
                     return Err(error);
                 }
-                Err(error) => copied.problems.push(format!("run {}: {error}", entry.id)),
+                Err(error) => pruned.kept.push(format!("run {}: {error}", entry.id)),
             }
         }
-        for kind in source.store.document_kinds()? {
-            for document in source.store.documents(&kind, None)? {
-                let version = || {
-                    Ok::<_, Error>(
-                        self.store.document(&kind, &document.key)?.map_or(0, |there| there.version),
-                    )
-                };
-                let behind = version()?..document.version;
-                copied.documents += usize::from(!behind.is_empty());
-                // Going through each version leaves the two counts comparable for a later copy.
-                for version in behind {
-                    self.store.put_document(&kind, &Document { version, ..document.clone() })?;
-                }
+        if !is_dry_run {
+            ledger.store.forget(&doomed)?;
+            for folder in doomed
+                .iter()
+                .map(|run| ledger.home.run_folder(run))
+                .filter(|folder| folder.exists())
+            {
+                fs::remove_dir_all(&folder).map_err(Error::io("remove", &folder))?;
             }
         }
-        Ok(copied)
+        pruned.runs.extend(doomed);
     }
+    Ok(pruned)
+}
 
-    fn copy_run(&self, source: &Self, id: &str, copied: &mut Copied) -> Result<()> {
-        let _lock = source.store.try_lock(id)?.ok_or_else(|| {
-            Error::Denied("a process is driving it; stop that, and copy again".to_owned())
-        })?;
-        let (entry, run) = (source.entry(id)?, source.run(id)?);
-        let (mut rows, there) =
-            (source.store.rows(id, 0..ONWARD)?, self.store.rows(id, 0..ONWARD)?);
-        rows.truncate(entry.head.length as usize);
-        if rows.iter().zip(&there).any(|(ours, theirs)| ours != theirs) {
-            return Err(Error::Denied("it has gone on differently in the two ledgers".to_owned()));
-        }
-        if there.len() >= rows.len() {
-            return Ok(());
-        }
-        // A parent that found its child missing would start it again.
-        for child in &run.children {
-            if source.store.run(child)?.is_some() {
-                self.copy_run(source, child, copied)?;
+/// A run and all below it, or why they must stay.
+fn family_of(ledger: &Ledger, entry: &RunEntry, must_be_topmost: bool) -> Result<Vec<RunId>> {
+    let mut family = vec![entry.id.clone()];
+    let mut children = std::collections::BTreeSet::new();
+    for record in ledger.records(&entry.id)? {
+        match record.event {
+            Event::RunStarted(start)
+                if must_be_topmost && matches!(start.caller, Caller::Parent { .. }) =>
+            {
+                return Ok(Vec::new());
             }
+            Event::CallStarted { call, .. } => children.extend(call.child),
+            Event::StepSuspended { child, .. } => children.extend(child),
+            _ => {}
         }
-
-        let (mut head, mut blobs) = (Head::start(id), Vec::new());
-        let mut take = |digest: &str| {
-            source
-                .store
-                .blob(digest)
-                .ok()
-                .flatten()
-                .inspect(|bytes| blobs.push(Blob::new(bytes.clone())))
-        };
-        take(&entry.digest);
-        rows.iter()
-            .try_for_each(|row| head.read(row, &mut take).map(drop))
-            .map_err(|fault| troth_ledger::Error::Damaged { run: id.to_owned(), fault })?;
-
-        let folder = source.home.run_folder(id);
-        let evidence = source
-            .home
-            .run_files(id)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(|path| Evidence::read(path).is_some());
-        for path in evidence.chain([folder.join("transcripts")]) {
-            self.share(id, &path, path.strip_prefix(&folder).unwrap_or(&path))?;
-        }
-        let rows = rows.split_off(there.len());
-        let added = rows.len();
-        self.store.append(Append {
-            entry,
-            rows,
-            blobs,
-            questions: Some(run.questions),
-            lease: None,
-        })?;
-        // Reading it back verifies the whole chain, and every blob that it names.
-        self.records(id)?;
-        (copied.runs, copied.events) = (copied.runs + 1, copied.events + added);
-        Ok(())
     }
-
-    /// Drops the runs that finished longer ago than `age`. A child run goes only with its parent.
-    pub fn prune(&self, age: Duration, is_dry_run: bool) -> Result<Pruned> {
-        let cutoff = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
-        let mut old = self.store.runs(&every_run())?;
-        old.retain(|entry| entry.status.is_final() && entry.updated_at <= cutoff);
-        old.reverse();
-
-        let mut pruned = Pruned::default();
-        for batch in old.chunks(RUNS_PER_BATCH) {
-            let mut doomed = Vec::new();
-            for entry in batch {
-                match self.family(entry, true) {
-                    Ok(family) => doomed.extend(family),
-                    // It went with its parent, in an earlier batch.
-                    Err(Error::NotFound { .. }) => {}
-                    Err(error @ Error::Ledger(troth_ledger::Error::Storage { .. })) => {
-                        return Err(error);
-                    }
-                    Err(error) => pruned.kept.push(format!("run {}: {error}", entry.id)),
-                }
-            }
-            if !is_dry_run {
-                self.store.forget(&doomed)?;
-                for folder in doomed
-                    .iter()
-                    .map(|run| self.home.run_folder(run))
-                    .filter(|folder| folder.exists())
-                {
-                    fs::remove_dir_all(&folder).map_err(Error::io("remove", &folder))?;
-                }
-            }
-            pruned.runs.extend(doomed);
-        }
-        Ok(pruned)
+    if !entry.status.is_final() || ledger.store.is_locked(&entry.id)? {
+        return Err(Error::Denied(format!("run {} is still in use", entry.id)));
     }
-
-    /// A run and all below it, or why they must stay.
-    fn family(&self, entry: &RunEntry, must_be_topmost: bool) -> Result<Vec<String>> {
-        let mut family = vec![entry.id.clone()];
-        let mut children = std::collections::BTreeSet::new();
-        for record in self.records(&entry.id)? {
-            match record.event {
-                Event::RunStarted(start)
-                    if must_be_topmost && matches!(start.caller, Caller::Parent { .. }) =>
-                {
-                    return Ok(Vec::new());
-                }
-                Event::CallStarted { call, .. } => children.extend(call.child),
-                Event::StepSuspended { child, .. } => children.extend(child),
-                _ => {}
-            }
-        }
-        if !entry.status.is_final() || self.store.is_locked(&entry.id)? {
-            return Err(Error::Denied(format!("run {} is still in use", entry.id)));
-        }
-        let worktree = self.home.run_folder(&entry.id).join("worktree");
-        if worktree.exists() {
-            return Err(Error::Denied(format!(
-                "`{}` holds changes; once they are safe, run `git worktree remove --force` on it",
-                worktree.display()
-            )));
-        }
-        for child in children {
-            if let Some(child) = self.store.run(&child)? {
-                family.extend(self.family(&child, false)?);
-            }
-        }
-        Ok(family)
+    let worktree = ledger.home.run_folder(&entry.id).join("worktree");
+    if worktree.exists() {
+        return Err(Error::Denied(format!(
+            "`{}` holds changes; once they are safe, run `git worktree remove --force` on it",
+            worktree.display()
+        )));
     }
+    for child in children {
+        if let Some(child) = ledger.store.run(&child)? {
+            family.extend(family_of(ledger, &child, false)?);
+        }
+    }
+    Ok(family)
 }
 
 fn every_run() -> RunFilter {

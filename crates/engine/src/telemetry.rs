@@ -6,15 +6,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
-use troth_drivers::http;
+use troth_gate::effect::unanswered;
 use troth_machine::{Caller, Run, Status};
 use troth_plan::{Value, digest::sha256, value};
-use troth_sys::Bounds;
+use troth_runtime::environment::setting;
+use troth_sys::{Bounds, http};
 
 use crate::{
-    Attendant, Engine, Result,
-    environment::setting,
-    timeline::{StepSpan, StepState},
+    Ledger, Observer, Result, Runtime,
+    timeline::{self, StepSpan, StepState},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,70 +30,69 @@ struct Span {
     error: Option<String>,
 }
 
-impl Engine {
-    /// A collector that fails changes nothing.
-    pub(crate) fn send_trace(&self, run: &Run, attendant: &dyn Attendant) -> Result<()> {
-        let Some(url) = endpoint().filter(|_| !self.is_rehearsal()) else { return Ok(()) };
-        let trace = id(&self.topmost(&run.id)?, 32);
-        let service = setting("OTEL_SERVICE_NAME").unwrap_or_else(|| "troth".to_owned());
-        for spans in self.spans(run)?.chunks(SPANS_PER_REQUEST) {
-            let body = json!({ "resourceSpans": [{
+/// A collector that fails changes nothing.
+pub(crate) fn send_trace(runtime: &Runtime, run: &Run, observer: &dyn Observer) -> Result<()> {
+    let Some(url) = endpoint() else { return Ok(()) };
+    let ledger = &runtime.ledger;
+    let trace = id(&ledger.topmost(&run.id)?, 32);
+    let service = setting("OTEL_SERVICE_NAME").unwrap_or_else(|| "troth".to_owned());
+    for spans in spans(ledger, run)?.chunks(SPANS_PER_REQUEST) {
+        let body = json!({ "resourceSpans": [{
                 "resource": { "attributes": attributes(&json!({ "service.name": service })) },
                 "scopeSpans": [{
                     "scope": { "name": "troth", "version": env!("CARGO_PKG_VERSION") },
                     "spans": spans.iter().map(|span| span.encode(&trace)).collect::<Vec<_>>(),
                 }],
             }] });
-            let bounds = Bounds::new(TIMEOUT, vec![self.interrupt.clone()]);
-            if let Err(failure) = http::post_json(&url, headers(), &body, &bounds) {
-                attendant.warn(&format!("the trace was not sent: {}", failure.message));
-                break;
-            }
+        let bounds = Bounds::new(TIMEOUT, vec![runtime.interrupt.clone()]);
+        if let Err(cause) = post(&url, &body, &bounds) {
+            observer.warn(&format!("the trace was not sent: {cause}"));
+            break;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    fn spans(&self, run: &Run) -> Result<Vec<Span>> {
-        let parent = match &run.start.caller {
-            Caller::Parent { run: parent, call } => {
-                let records = self.records(parent)?;
-                records
-                    .get(*call as usize)
-                    .and_then(|record| record.event.site())
-                    .map(|site| format!("{parent}/{site}"))
-            }
-            _ => None,
-        };
-        let workflow = &run.start.workflow;
-        let mut spans = vec![Span {
-            key: run.id.clone(),
-            parent,
-            name: format!("invoke_workflow {workflow}"),
-            times: (run.started_at, run.updated_at),
-            attributes: json!({
-                "gen_ai.operation.name": "invoke_workflow",
-                "gen_ai.workflow.name": workflow,
-                "troth.run.id": run.id,
-                "troth.run.status": run.status(),
-                "troth.cost_usd": run.used.cost_usd,
-            }),
-            error: (run.status() != Status::Completed).then(|| run.status().to_string()),
-        }];
-        for visit in self.timeline(&run.id)?.activities {
-            let key = format!("{}/{}#{}", run.id, visit.activity, visit.visit);
-            let steps = visit.steps.iter().filter(|step| step.state != StepState::Skipped);
-            spans.extend(steps.map(|step| Span::of_step(run, step, &key)));
-            spans.push(Span {
-                key,
-                parent: Some(run.id.clone()),
-                name: format!("activity {}", visit.activity),
-                times: (visit.started_at, visit.ended_at.unwrap_or(run.updated_at)),
-                attributes: json!({ "troth.activity": visit.activity, "troth.visit": visit.visit }),
-                error: None,
-            });
+fn spans(ledger: &Ledger, run: &Run) -> Result<Vec<Span>> {
+    let parent = match &run.start.caller {
+        Caller::Parent { run: parent, call } => {
+            let records = ledger.records_in(parent, *call..call + 1)?;
+            records
+                .first()
+                .and_then(|record| record.event.site())
+                .map(|site| format!("{parent}/{site}"))
         }
-        Ok(spans)
+        _ => None,
+    };
+    let workflow = &run.start.workflow;
+    let mut spans = vec![Span {
+        key: run.id.to_string(),
+        parent,
+        name: format!("invoke_workflow {workflow}"),
+        times: (run.started_at, run.updated_at),
+        attributes: json!({
+            "gen_ai.operation.name": "invoke_workflow",
+            "gen_ai.workflow.name": workflow,
+            "troth.run.id": run.id,
+            "troth.run.status": run.status(),
+            "troth.cost_usd": run.used.cost_usd,
+        }),
+        error: (run.status() != Status::Completed).then(|| run.status().to_string()),
+    }];
+    for visit in timeline::of(ledger, &run.id)?.activities {
+        let key = format!("{}/{}#{}", run.id, visit.activity, visit.visit);
+        let steps = visit.steps.iter().filter(|step| step.state != StepState::Skipped);
+        spans.extend(steps.map(|step| Span::of_step(run, step, &key)));
+        spans.push(Span {
+            key,
+            parent: Some(run.id.to_string()),
+            name: format!("activity {}", visit.activity),
+            times: (visit.started_at, visit.ended_at.unwrap_or(run.updated_at)),
+            attributes: json!({ "troth.activity": visit.activity, "troth.visit": visit.visit }),
+            error: None,
+        });
     }
+    Ok(spans)
 }
 
 impl Span {
@@ -101,17 +100,15 @@ impl Span {
     fn of_step(run: &Run, step: &StepSpan, parent: &str) -> Self {
         let (name, attributes) = match (&step.agent, &step.capability) {
             (Some(agent), _) => {
-                let provider = match agent.harness.as_deref() {
-                    Some("claude-code") => Some("anthropic"),
-                    Some("codex") => Some("openai"),
-                    other => other,
-                };
-                let configured = run
-                    .definition
-                    .project
-                    .agents
-                    .get(&agent.name)
-                    .and_then(|each| each.model.as_ref());
+                let configured = run.definition.project.agents.get(&agent.name);
+                let client = configured
+                    .and_then(|each| troth_agent::harness(each.harness))
+                    .map(|harness| harness.client());
+                let provider = agent
+                    .harness
+                    .as_deref()
+                    .map(|name| client.map_or(name, |client| client.provider));
+                let configured = configured.and_then(|each| each.model.as_ref());
                 (
                     format!("invoke_agent {}", agent.name),
                     json!({
@@ -178,6 +175,16 @@ fn attributes(fields: &Value) -> Vec<Value> {
         Some(json!({ "key": key, "value": value }))
     };
     fields.as_object().into_iter().flatten().filter_map(encode).collect()
+}
+
+fn post(url: &str, body: &Value, bounds: &Bounds) -> Result<(), String> {
+    let headers =
+        [headers(), vec![("Content-Type".to_owned(), "application/json".to_owned())]].concat();
+    match http::exchange("POST", url, &headers, body.to_string(), bounds, |_| Ok(())) {
+        Ok(response) if response.status().is_success() => Ok(()),
+        Ok(response) => Err(format!("POST {url} gave {}", response.status())),
+        Err(error) => Err(unanswered(&format!("POST {url}"), error).message),
+    }
 }
 
 fn endpoint() -> Option<String> {

@@ -3,47 +3,52 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use troth_machine::{Answer, Call, Event, Record, Recovery, Site, StoredFile, Usage, Via};
-use troth_plan::{Map, Value, builtin};
+use troth_plan::{EffectId, Map, QuestionId, RunId, Value, builtin};
 
-use crate::{Engine, Result, direct::action_id};
+use crate::{Ledger, Result};
 
 /// The JSON keys here, and in the types below, are a promise.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Timeline {
     pub activities: Vec<Visit>,
     pub changes: Vec<Change>,
     pub rulings: Vec<Ruling>,
     pub answers: Vec<Answered>,
-    pub transcripts: Vec<Kept>,
+    pub transcripts: Vec<Transcript>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Visit {
     pub activity: String,
     pub visit: u32,
     pub via: Via,
+    #[schemars(with = "String")]
     pub started_at: Timestamp,
+    #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     pub steps: Vec<StepSpan>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct StepSpan {
     pub site: Site,
     pub state: StepState,
+    #[schemars(with = "String")]
     pub started_at: Timestamp,
+    #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     pub capability: Option<String>,
     pub error: Option<String>,
-    pub child: Option<String>,
+    pub child: Option<RunId>,
     pub agent: Option<AgentWork>,
     /// Its agent's, or its child run's.
     pub cost_usd: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum StepState {
@@ -56,7 +61,7 @@ pub enum StepState {
     Stopped,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct AgentWork {
     pub name: String,
     pub model: Option<String>,
@@ -65,17 +70,19 @@ pub struct AgentWork {
     pub usage: Usage,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Change {
+    #[schemars(with = "String")]
     pub at: Timestamp,
     /// `None` for the inputs and defaults.
     pub by: Option<String>,
     pub values: Map,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Ruling {
-    pub action: String,
+    pub action: EffectId,
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub site: Site,
     pub principal: String,
@@ -87,29 +94,29 @@ pub struct Ruling {
     pub denial: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "AnsweredQuestion")]
 pub struct Answered {
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub text: String,
     #[serde(flatten)]
     pub answer: Answer,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Kept {
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Transcript {
     pub site: Site,
     #[serde(flatten)]
     pub file: StoredFile,
 }
 
-impl Engine {
-    pub fn timeline(&self, run: &str) -> Result<Timeline> {
-        let mut reader = Reader::default();
-        for (seq, record) in (0..).zip(self.records(run)?) {
-            reader.note(&record, || action_id(run, seq));
-        }
-        Ok(reader.timeline)
+pub fn of(ledger: &Ledger, run: &RunId) -> Result<Timeline> {
+    let mut reader = Reader::default();
+    for (seq, record) in (0..).zip(ledger.records(run)?) {
+        reader.note(&record, || EffectId::new(run, seq));
     }
+    Ok(reader.timeline)
 }
 
 #[derive(Default)]
@@ -117,11 +124,11 @@ struct Reader {
     timeline: Timeline,
     /// Where each step of the current visit stands in it.
     positions: HashMap<Site, usize>,
-    questions: HashMap<String, String>,
+    questions: HashMap<QuestionId, String>,
 }
 
 impl Reader {
-    fn note(&mut self, record: &Record, action: impl FnOnce() -> String) {
+    fn note(&mut self, record: &Record, action: impl FnOnce() -> EffectId) {
         let (at, event) = (record.at, &record.event);
         if let Some(values) = event.writes().filter(|values| !values.is_empty()) {
             let activity = self.timeline.activities.last().map(|visit| visit.activity.clone());
@@ -161,7 +168,7 @@ impl Reader {
                 let kept = report
                     .transcripts
                     .iter()
-                    .map(|file| Kept { site: site.clone(), file: file.clone() });
+                    .map(|file| Transcript { site: site.clone(), file: file.clone() });
                 self.timeline.transcripts.extend(kept);
             }
             Event::QuestionAsked(question) => {
@@ -249,7 +256,7 @@ impl StepSpan {
 }
 
 impl Ruling {
-    fn new(action: String, record: &Record, site: &Site, call: &Call) -> Self {
+    fn new(action: EffectId, record: &Record, site: &Site, call: &Call) -> Self {
         Self {
             action,
             at: record.at,

@@ -1,6 +1,6 @@
 //! Carries out a permitted call on its drivers, in order.
 
-use troth_machine::{Failure, Outcome, Trace};
+use troth_machine::{FailureKind, Outcome, Trace};
 
 use crate::{Permit, Secrets, firewall};
 
@@ -18,7 +18,7 @@ pub fn invoke<E>(
     secrets: &Secrets,
 ) -> Result<(Outcome, Trace), E> {
     let mut trace = Trace::default();
-    let mut outcome = Outcome::Failed(Failure::new("it has no driver"));
+    let mut outcome = Outcome::Failed(FailureKind::Setup.failure("it has no driver"));
     for (index, driver) in drivers.iter().enumerate() {
         driver.name().clone_into(&mut trace.driver);
         outcome = driver.invoke(&permit)?;

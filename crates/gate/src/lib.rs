@@ -1,6 +1,7 @@
 //! The one way out: policy → token → invoke → firewall → trace. Nothing here does I/O.
 
 mod admit;
+pub mod effect;
 pub mod firewall;
 mod invoke;
 mod policy;

@@ -11,7 +11,7 @@ use crate::{Problem, validate};
 pub struct Declared {
     pub value: Value,
     /// Of its RFC 8785 form. `None` where it has no such form that is exact.
-    pub digest: Option<String>,
+    pub digest: Option<troth_plan::Digest>,
     pub problems: Vec<Problem>,
 }
 

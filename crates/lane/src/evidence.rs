@@ -1,16 +1,18 @@
 //! What a lane leaves: its record, and a signed in-toto statement with SLSA provenance.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io,
     path::Path,
 };
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use troth_plan::{
-    Value,
+    Digest, Value,
     digest::{sha256, sha256_of},
 };
 use troth_seal::{Envelope, PrivateKey, PublicKey, Trust};
@@ -25,11 +27,11 @@ const SIGNER: &str = "signer.pem";
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 
 /// A stored format.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Evidence {
     pub schema: String,
     pub status: Status,
-    pub declaration_sha256: Option<String>,
+    pub declaration_sha256: Option<Digest>,
     pub commit: Option<String>,
     pub lane: Identity,
     pub phases: Vec<PhaseResult>,
@@ -37,14 +39,19 @@ pub struct Evidence {
     pub problems: Vec<Problem>,
     /// `removed`, `failed`, or `absent` where there was never a workspace.
     pub teardown: String,
+    #[schemars(with = "String")]
     pub started_at: Timestamp,
+    #[schemars(with = "String")]
     pub finished_at: Timestamp,
     pub declaration: Value,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
+#[schemars(rename = "LaneStatus")]
 pub enum Status {
     Succeeded,
     Failed,
@@ -55,15 +62,15 @@ pub enum Status {
     Error,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
     pub id: String,
     pub guest: String,
-    pub image_sha256: Option<String>,
+    pub image_sha256: Option<Digest>,
     pub engine: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PhaseResult {
     pub name: String,
     /// `exited N`, `timeout` or `error`.
@@ -71,18 +78,18 @@ pub struct PhaseResult {
     pub exit_code: Option<i32>,
     pub duration_ms: u64,
     pub log: String,
-    pub log_sha256: String,
+    pub log_sha256: Digest,
     pub log_is_cut: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Output {
     pub path: String,
-    pub sha256: String,
+    pub sha256: Digest,
     pub bytes: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Verification {
     /// The files are as they were signed, with a trusted key.
     pub verified: bool,
@@ -91,7 +98,7 @@ pub struct Verification {
     /// What the lane did. Evidence of a failed lane verifies too.
     pub status: Option<Status>,
     pub commit: Option<String>,
-    pub declaration_sha256: Option<String>,
+    pub declaration_sha256: Option<Digest>,
 }
 
 impl Evidence {
@@ -166,7 +173,7 @@ pub fn verify(folder: &Path, named: Option<&PublicKey>, own: Option<&PublicKey>)
     let record = read(RECORD);
     let is_signed = statement
         .pointer("/predicate/runDetails/byproducts/0/digest/sha256")
-        .is_some_and(|digest| *digest == sha256(&record));
+        .is_some_and(|digest| *digest == sha256(&record).as_str());
     let evidence = serde_json::from_slice::<Evidence>(&record)
         .ok()
         .filter(|_| is_signed && trust != Trust::Broken);
@@ -189,11 +196,12 @@ pub fn verify(folder: &Path, named: Option<&PublicKey>, own: Option<&PublicKey>)
                     || File::open(folder.join(name)).and_then(sha256_of).ok().as_ref()
                         != Some(digest)
             });
-            altered
-                .map(|(name, _)| {
-                    Problem::new("digest", format!("`{name}` is missing, or has been altered"))
-                })
-                .collect()
+            let altered =
+                altered.map(|(name, _)| format!("`{name}` is missing, or has been altered"));
+            let added = strays(&folder.join(OUTPUTS), evidence)
+                .into_iter()
+                .map(|name| format!("`{OUTPUTS}/{name}` was not made by the lane"));
+            altered.chain(added).map(|message| Problem::new("digest", message)).collect()
         }
     };
     let (status, commit, declaration_sha256) = evidence.map_or((None, None, None), |each| {
@@ -208,4 +216,18 @@ pub fn verify(folder: &Path, named: Option<&PublicKey>, own: Option<&PublicKey>)
         commit,
         declaration_sha256,
     }
+}
+
+/// The files among the outputs that the evidence does not name.
+fn strays(outputs: &Path, evidence: &Evidence) -> Vec<String> {
+    let named: HashSet<_> =
+        evidence.outputs.iter().map(|output| outputs.join(&output.path)).collect();
+    let files = walkdir::WalkDir::new(outputs)
+        .into_iter()
+        .flatten()
+        .filter(|entry| !entry.file_type().is_dir());
+    let strays = files.filter(|file| !named.contains(file.path()));
+    strays
+        .filter_map(|file| Some(file.path().strip_prefix(outputs).ok()?.display().to_string()))
+        .collect()
 }

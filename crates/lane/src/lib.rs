@@ -4,7 +4,7 @@
 
 mod checkout;
 mod collect;
-pub mod confine;
+
 mod declaration;
 mod evidence;
 pub mod guest;
@@ -12,6 +12,7 @@ mod run;
 mod validate;
 mod workspace;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -22,7 +23,7 @@ pub use self::{
 };
 
 /// One reason to refuse a declaration, or to distrust evidence.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub id: String,
     pub message: String,

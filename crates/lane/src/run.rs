@@ -7,8 +7,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use troth_drivers::{Captured, Printed};
-use troth_gate::Secrets;
+use troth_gate::{
+    Secrets,
+    effect::{Captured, Printed, last_words},
+};
 use troth_plan::{digest::sha256, limits::LONGEST_DURATION, value};
 use troth_seal::PrivateKey;
 use troth_sys::Bounds;
@@ -103,25 +105,25 @@ impl Lane<'_> {
         let workspace = Workspace::create(self.workspace).map_err(host_fault)?;
         "removed".clone_into(&mut evidence.teardown);
         refuse_any(tree.export(Some(&workspace.checkout())).map_err(host_fault)?)?;
-        let mut session = Session {
+        let mut phases = Phases {
             lane: self,
             guest: &*guest,
             workspace: &workspace,
             declaration: &declaration,
             evidence,
         };
-        session.probe()?;
+        phases.probe()?;
         if let Some(fetch) = declaration.fetch.as_ref().filter(|fetch| !fetch.steps.is_empty()) {
-            session.phase(
+            phases.phase(
                 "fetch",
-                Phase { has_network: true, ..session.plain(&fetch.steps, fetch.timeout_seconds) },
+                Phase { has_network: true, ..phases.plain(&fetch.steps, fetch.timeout_seconds) },
             )?;
         }
-        session.phase(
+        phases.phase(
             "build",
             Phase {
                 secrets: &secrets,
-                ..session.plain(&declaration.build.steps, declaration.build.timeout_seconds)
+                ..phases.plain(&declaration.build.steps, declaration.build.timeout_seconds)
             },
         )?;
         evidence.outputs = collect::outputs(
@@ -138,7 +140,7 @@ fn refuse_any(problems: Vec<Problem>) -> Result<(), Stopped> {
     if problems.is_empty() { Ok(()) } else { Err((Status::Refused, problems)) }
 }
 
-struct Session<'a> {
+struct Phases<'a> {
     lane: &'a Lane<'a>,
     guest: &'a dyn Guest,
     workspace: &'a Workspace,
@@ -146,7 +148,7 @@ struct Session<'a> {
     evidence: &'a mut Evidence,
 }
 
-impl<'a> Session<'a> {
+impl<'a> Phases<'a> {
     /// With no network and no secrets.
     fn plain(&self, steps: &'a [Vec<String>], seconds: u64) -> Phase<'a> {
         let timeout = Duration::from_secs(seconds).min(LONGEST_DURATION);
@@ -204,10 +206,7 @@ impl<'a> Session<'a> {
                 Some(code),
                 Some((
                     Status::Failed,
-                    format!(
-                        "the {name} phase exited with code {code}{}",
-                        troth_drivers::command::last_words(&output)
-                    ),
+                    format!("the {name} phase exited with code {code}{}", last_words(&output)),
                 )),
             ),
             Ending::Timeout => (

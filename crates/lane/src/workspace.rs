@@ -2,31 +2,19 @@
 
 use std::{
     fs, io,
-    os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
 };
 
-/// Waits for the engine's end of its pipe to close. A build may leave folders that cannot be written.
-const JANITOR: &str = r#"trap '' HUP INT TERM; read _; for try in 1 2 3 4 5; do rm -rf "$0" && exit; chmod -R u+rwX "$0"; sleep 0.2; done"#;
+use troth_sys::files::Scratch;
 
 pub(crate) struct Workspace {
     path: PathBuf,
-    janitor: Child,
+    _scratch: Scratch,
 }
 
 impl Workspace {
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
-        let mut janitor = Command::new("/bin/sh");
-        janitor
-            .args(["-c", JANITOR])
-            .arg(path)
-            .env_clear()
-            .env("PATH", "/usr/bin:/bin")
-            .process_group(0);
-        let janitor =
-            janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let workspace = Self { path: path.to_owned(), janitor };
+        let workspace = Self { path: path.to_owned(), _scratch: Scratch::create(path)? };
         fs::create_dir_all(workspace.checkout())?;
         fs::create_dir(workspace.shared().join("home"))?;
         Ok(workspace)
@@ -44,12 +32,5 @@ impl Workspace {
 
     pub(crate) fn checkout(&self) -> PathBuf {
         self.shared().join("src")
-    }
-}
-
-impl Drop for Workspace {
-    fn drop(&mut self) {
-        // Waiting closes the pipe first.
-        _ = self.janitor.wait();
     }
 }

@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use troth_machine::Record;
-use troth_plan::{Value, digest::sha256, value};
+use troth_plan::{Digest, RunId, Value, digest::sha256, value};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 const LARGEST_INLINE: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     pub seq: u64,
-    pub hash: String,
+    pub hash: Digest,
     /// The exact text that was hashed.
     pub body: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct Blob {
-    pub digest: String,
+    pub digest: Digest,
     pub bytes: Vec<u8>,
 }
 
@@ -34,7 +34,7 @@ impl Blob {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub length: u64,
-    pub hash: String,
+    pub hash: Digest,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -72,22 +72,22 @@ struct Body<R> {
     record: R,
     /// The digest of each part that is stored apart, by JSON Pointer. Its place holds `null`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    blobs: BTreeMap<String, String>,
+    blobs: BTreeMap<String, Digest>,
 }
 
 impl Head {
     /// A chain starts from its run's id, so that no run can take another's events.
-    pub fn start(run: &str) -> Self {
-        Self { length: 0, hash: sha256(run) }
+    pub fn start(run: &RunId) -> Self {
+        Self { length: 0, hash: sha256(run.as_str()) }
     }
 
     /// Adds a record to the chain, unless it would not be read back as it is.
     pub fn write(&mut self, record: &Record, blobs: &mut Vec<Blob>) -> Result<Row, Unstorable> {
         let mut parts = Vec::new();
-        let mut body = to_json(&Body { v: FORMAT, record, blobs: BTreeMap::new() });
+        let mut body = to_json(&Body { v: record.event.format(), record, blobs: BTreeMap::new() });
         if body.len() > LARGEST_INLINE {
             let mut apart = Body {
-                v: FORMAT,
+                v: record.event.format(),
                 record: serde_json::to_value(record).unwrap_or_default(),
                 blobs: BTreeMap::new(),
             };
@@ -100,7 +100,7 @@ impl Head {
         }
         let seq = self.length;
         let part =
-            |digest: &str| Some(parts.iter().find(|part| part.digest == digest)?.bytes.clone());
+            |digest: &Digest| Some(parts.iter().find(|part| part.digest == *digest)?.bytes.clone());
         match decode(seq, &body, part) {
             Ok(again) if again == *record => {}
             Ok(_) => return Err(Unstorable("it would be read back as something else".to_owned())),
@@ -115,7 +115,7 @@ impl Head {
     pub fn read(
         &mut self,
         row: &Row,
-        mut blob: impl FnMut(&str) -> Option<Vec<u8>>,
+        mut blob: impl FnMut(&Digest) -> Option<Vec<u8>>,
     ) -> Result<Record, Fault> {
         let seq = self.length;
         let next = self.after(&row.body);
@@ -125,7 +125,7 @@ impl Head {
         if row.hash != next.hash {
             return Err(Fault::Altered(seq));
         }
-        let intact = |digest: &str| blob(digest).filter(|bytes| sha256(bytes) == digest);
+        let intact = |digest: &Digest| blob(digest).filter(|bytes| sha256(bytes) == *digest);
         let record = decode(seq, &row.body, intact)?;
         *self = next;
         Ok(record)
@@ -139,9 +139,13 @@ impl Head {
 fn decode(
     seq: u64,
     body: &str,
-    mut blob: impl FnMut(&str) -> Option<Vec<u8>>,
+    mut blob: impl FnMut(&Digest) -> Option<Vec<u8>>,
 ) -> Result<Record, Fault> {
-    let unreadable = |error: serde_json::Error| Fault::Unreadable(seq, error.to_string());
+    // The hash is right, so a name that is not known here is a later release's. The parser has only words for it.
+    let unreadable = |error: serde_json::Error| match error.to_string() {
+        cause if cause.starts_with("unknown variant") => Fault::Newer(seq),
+        cause => Fault::Unreadable(seq, cause),
+    };
     let body: Body<&RawValue> = serde_json::from_str(body).map_err(unreadable)?;
     if body.v > FORMAT {
         return Err(Fault::Newer(seq));

@@ -9,6 +9,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use troth_machine::{Question, Status};
+use troth_plan::{Digest, RunId};
 
 pub use self::{
     chain::{Blob, Head, Row},
@@ -28,13 +29,24 @@ pub enum Error {
     #[error("another process wrote to the run first")]
     Conflict,
     #[error("the lease on run {0} ran out, so another process may be driving it")]
-    LeaseLost(String),
+    LeaseLost(RunId),
     #[error("the ledger at `{place}` failed: {cause}")]
     Storage { place: String, cause: String },
     #[error("the ledger at `{0}` was written by a newer Troth; upgrade to open it")]
     Newer(String),
     #[error("the record of run `{run}` is damaged: {fault}")]
-    Damaged { run: String, fault: chain::Fault },
+    Damaged { run: RunId, fault: chain::Fault },
+    #[error("event {event} of run `{run}` was written by a newer Troth; upgrade to open the run")]
+    NewerEvent { run: RunId, event: u64 },
+}
+
+impl Error {
+    pub fn in_chain(run: &RunId, fault: chain::Fault) -> Self {
+        match fault {
+            chain::Fault::Newer(event) => Self::NewerEvent { run: run.clone(), event },
+            fault => Self::Damaged { run: run.clone(), fault },
+        }
+    }
 }
 
 /// One database. Every method is one transaction.
@@ -43,19 +55,21 @@ pub trait Store: Send + Sync {
     fn place(&self) -> String;
     /// Does not wait for a database that is down.
     fn ping(&self) -> Result<()>;
+    /// Differs from the last one if another process has written since, and perhaps if this one has.
+    fn revision(&self) -> Result<String>;
 
     fn append(&self, append: Append) -> Result<()>;
     /// Those of a run's events whose numbers are in `range`.
-    fn rows(&self, run: &str, range: Range<u64>) -> Result<Vec<Row>>;
-    fn blob(&self, digest: &str) -> Result<Option<Vec<u8>>>;
-    fn run(&self, id: &str) -> Result<Option<RunEntry>>;
+    fn rows(&self, run: &RunId, range: Range<u64>) -> Result<Vec<Row>>;
+    fn blob(&self, digest: &Digest) -> Result<Option<Vec<u8>>>;
+    fn run(&self, id: &RunId) -> Result<Option<RunEntry>>;
     /// Newest first.
     fn runs(&self, filter: &RunFilter) -> Result<Vec<RunEntry>>;
     /// Open questions, oldest first.
     fn questions(&self) -> Result<Vec<OpenQuestion>>;
 
     /// Drops those of these runs that have finished, and the blobs that no other run holds.
-    fn forget(&self, runs: &[String]) -> Result<()>;
+    fn forget(&self, runs: &[RunId]) -> Result<()>;
 
     /// `None` while another holder has it.
     fn try_lock(&self, name: &str) -> Result<Option<Lock>>;
@@ -76,16 +90,16 @@ pub trait Store: Send + Sync {
     fn document_kinds(&self) -> Result<Vec<String>>;
 
     /// Only a store that several machines share has one.
-    fn shelf(&self) -> Option<&dyn Shelf> {
+    fn shared_files(&self) -> Option<&dyn SharedFiles> {
         None
     }
 }
 
 /// Runs' files, in numbered parts. A file is listed once it has its part 0, so that is stored last.
-pub trait Shelf {
-    fn put_part(&self, run: &str, path: &str, number: u32, bytes: &[u8]) -> Result<()>;
-    fn part(&self, run: &str, path: &str, number: u32) -> Result<Option<Vec<u8>>>;
-    fn paths(&self, run: &str) -> Result<Vec<String>>;
+pub trait SharedFiles {
+    fn put_part(&self, run: &RunId, path: &str, number: u32, bytes: &[u8]) -> Result<()>;
+    fn part(&self, run: &RunId, path: &str, number: u32) -> Result<Option<Vec<u8>>>;
+    fn paths(&self, run: &RunId) -> Result<Vec<String>>;
 }
 
 /// Events for one run, and its indexes as they stand after them.
@@ -103,10 +117,10 @@ pub struct Append {
 /// A run's row in the index.
 #[derive(Clone, Debug)]
 pub struct RunEntry {
-    pub id: String,
+    pub id: RunId,
     pub workflow: String,
     pub file: String,
-    pub digest: String,
+    pub digest: Digest,
     /// Lists leave out child runs and other runs that serve something else.
     pub is_listed: bool,
     pub status: Status,
@@ -126,14 +140,14 @@ pub struct RunFilter {
     /// Only runs that have something due by this time.
     pub due_by: Option<Timestamp>,
     /// Only runs that are older than the one of this id.
-    pub before: Option<String>,
+    pub before: Option<RunId>,
     pub includes_unlisted: bool,
     pub limit: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
 pub struct OpenQuestion {
-    pub run: String,
+    pub run: RunId,
     pub workflow: String,
     pub question: Question,
 }

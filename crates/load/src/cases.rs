@@ -12,7 +12,7 @@ pub struct TestFile {
     pub cases: Vec<Case>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Case {
     pub name: String,
     pub inputs: Map,
@@ -22,7 +22,7 @@ pub struct Case {
     pub expect: Expectation,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Expectation {
     pub status: Option<&'static str>,
     pub path: Option<Vec<String>>,

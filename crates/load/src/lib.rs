@@ -15,7 +15,7 @@ pub mod yaml;
 
 use std::sync::Arc;
 
-use troth_plan::{Definition, Finding};
+use troth_plan::{Definition, Finding, Language};
 
 pub use self::{
     project::PROJECT_FILE,
@@ -61,9 +61,12 @@ pub fn project(snapshot: &mut Snapshot) -> Result<Loaded, ReadError> {
 
 /// Loads what a run pinned. It touches no file.
 pub fn pinned(pinned: Pinned) -> Result<Loaded, ReadError> {
-    if pinned.is_corpus {
-        return Ok(corpus::Corpus::pinned(pinned.files).definition(&pinned.entry));
-    }
     let entry = pinned.entry.clone();
+    if pinned.language > Language::CURRENT {
+        return Err(ReadError::Newer(entry));
+    }
+    if pinned.is_corpus {
+        return Ok(corpus::Corpus::pinned(pinned).definition(&entry));
+    }
     workflow(&mut Snapshot::pinned(pinned), &entry)
 }

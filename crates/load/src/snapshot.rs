@@ -11,7 +11,7 @@ use std::{
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use troth_plan::{
-    SourceFile, Sources,
+    Language, SourceFile, Sources,
     limits::{DEFINITION_BYTES, FILE_BYTES, MIB},
 };
 
@@ -27,6 +27,8 @@ pub enum ReadError {
     DefinitionTooLarge(String),
     #[error("`{0}` is not text in UTF-8, or in UTF-16 with a byte-order mark; save it as UTF-8")]
     Encoding(String),
+    #[error("`{0}` was pinned by a newer Troth; upgrade to open its run")]
+    Newer(String),
 }
 
 impl ReadError {
@@ -40,13 +42,16 @@ impl ReadError {
 }
 
 /// A definition as the ledger stores it. Its digest is that of [`Pinned::to_bytes`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pinned {
     pub entry: String,
     pub files: BTreeMap<String, String>,
     /// The files are part of a workflow-server corpus, and `entry` is a workflow's folder in it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_corpus: bool,
+    /// Stored with the run's start, so that an upgrade changes no digest.
+    #[serde(skip)]
+    pub language: Language,
 }
 
 impl Pinned {
@@ -72,7 +77,8 @@ impl Snapshot {
     }
 
     pub fn pinned(pinned: Pinned) -> Self {
-        Self::default().with(pinned.files)
+        Self { sources: Sources::in_language(pinned.language), ..Self::default() }
+            .with(pinned.files)
     }
 
     /// A snapshot rooted at the file's project, or else at its folder, and the file's path in it.
@@ -105,7 +111,12 @@ impl Snapshot {
     pub fn pin(&self, entry: &str) -> Pinned {
         let files =
             self.sources.iter().map(|file| (file.path.clone(), file.text.clone())).collect();
-        Pinned { entry: entry.to_owned(), files, is_corpus: false }
+        Pinned {
+            entry: entry.to_owned(),
+            files,
+            is_corpus: false,
+            language: self.sources.language(),
+        }
     }
 
     pub fn read(&mut self, path: &str) -> Result<Arc<SourceFile>, ReadError> {

@@ -3,7 +3,7 @@
 use granit_parser::{Event, Parser, ScalarStyle, StrInput, StructureStyle, Tag};
 use rustc_hash::FxHashMap;
 use troth_plan::{
-    FileId, Finding, Named, SourceFile, Span, Value,
+    FileId, Finding, Language, Named, SourceFile, Span, Value,
     limits::{DATA_DEPTH, MAX_INTEGER, MIB},
 };
 
@@ -106,11 +106,16 @@ const DEEPEST: usize = 2 * DATA_DEPTH;
 
 /// Parses a file's one document. After a syntax error the root is [`Kind::Invalid`].
 pub fn parse(file: &SourceFile) -> (Node, Vec<Finding>) {
-    parse_text(file.id, &file.text)
+    parse_in(file.language, file.id, &file.text)
 }
 
 pub fn parse_text(file: FileId, text: &str) -> (Node, Vec<Finding>) {
+    parse_in(Language::CURRENT, file, text)
+}
+
+fn parse_in(language: Language, file: FileId, text: &str) -> (Node, Vec<Finding>) {
     let mut builder = Builder {
+        language,
         parser: Parser::new_from_str(text),
         file,
         text,
@@ -126,6 +131,7 @@ pub fn parse_text(file: FileId, text: &str) -> (Node, Vec<Finding>) {
 }
 
 struct Builder<'a> {
+    language: Language,
     parser: Parser<'a, StrInput<'a>>,
     file: FileId,
     text: &'a str,
@@ -229,7 +235,11 @@ impl<'a> Builder<'a> {
         };
         let is_text =
             style != Style::Plain || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
-        Node { kind: Kind::Scalar(if is_text { text.into() } else { resolve(text) }), span, style }
+        Node {
+            kind: Kind::Scalar(if is_text { text.into() } else { resolve(text, self.language) }),
+            span,
+            style,
+        }
     }
 
     fn list(&mut self, open: Span, style: Style, depth: usize) -> Built<Node> {
@@ -358,7 +368,7 @@ fn too_deep(span: Span) -> Finding {
 }
 
 /// What the YAML 1.2 core schema makes of an unquoted scalar.
-pub(crate) fn resolve(text: String) -> Value {
+pub(crate) fn resolve(text: String, language: Language) -> Value {
     let integer = match text.as_str() {
         "" | "~" | "null" | "Null" | "NULL" => return Value::Null,
         "true" | "True" | "TRUE" => return true.into(),
@@ -376,7 +386,8 @@ pub(crate) fn resolve(text: String) -> Value {
         // Any integer past the limit stays one, so that the limit is what gets reported.
         (Some(integer), _) => i64::try_from(integer).unwrap_or(MAX_INTEGER + 1).into(),
         (None, Ok(_))
-            if text.trim_start_matches(['+', '-']).bytes().all(|c| c.is_ascii_digit()) =>
+            if language >= Language::EXACT_INTEGERS
+                && text.trim_start_matches(['+', '-']).bytes().all(|c| c.is_ascii_digit()) =>
         {
             (MAX_INTEGER + 1).into()
         }

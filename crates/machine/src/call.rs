@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troth_plan::{Class, Map, Value};
+use troth_plan::{Class, Digest, Map, RunId, Value};
 
 use crate::{Principal, is_default};
 
@@ -33,7 +34,7 @@ pub struct Call {
     pub continues: bool,
     /// The run that carries out a wrapped workflow.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub child: Option<String>,
+    pub child: Option<RunId>,
 }
 
 impl Call {
@@ -64,7 +65,7 @@ impl Call {
 pub struct Ruling {
     pub policies: Vec<String>,
     /// Of the policy and the roles at that moment.
-    pub digest: String,
+    pub digest: Digest,
     #[serde(default, skip_serializing_if = "is_default")]
     pub approved: bool,
     /// Only a rate limit stood in the way, so trying again is what the caller was told to do.
@@ -124,7 +125,7 @@ pub enum Outcome {
     Failed(Failure),
     /// It waits for a person, perhaps through a child run.
     Suspended {
-        child: Option<String>,
+        child: Option<RunId>,
     },
     /// It cannot go on until a person mends the set-up, as this message says.
     Stalled(String),
@@ -145,6 +146,8 @@ impl From<Value> for Outcome {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
+    #[serde(default)]
+    pub kind: FailureKind,
     pub message: String,
     /// The effect may have happened.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -154,13 +157,42 @@ pub struct Failure {
     pub details: Map,
 }
 
-impl Failure {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), ..Self::default() }
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum FailureKind {
+    /// An expression, an assertion or a value: the workflow's own logic.
+    Evaluation,
+    /// By policy, or by a person.
+    Denied,
+    /// Something was missing or wrong before the effect could begin.
+    Setup,
+    /// A process's exit code, or the signal that killed it.
+    Exit,
+    /// A server could not be reached, refused, or gave no proper answer.
+    Service,
+    Agent,
+    /// A child run, or a lane.
+    Inner,
+    Limit,
+    Timeout,
+    /// By a cancel, an interrupt or a crash.
+    Stopped,
+    Bug,
+    /// Release 0.1.0 recorded no kind, and a later one may know more.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl FailureKind {
+    /// The effect is known not to have happened, or to have failed.
+    pub fn failure(self, message: impl Into<String>) -> Failure {
+        Failure { kind: self, message: message.into(), ..Failure::default() }
     }
 
-    pub fn in_doubt(message: impl Into<String>) -> Self {
-        Self { in_doubt: true, ..Self::new(message) }
+    pub fn in_doubt(self, message: impl Into<String>) -> Failure {
+        Failure { in_doubt: true, ..self.failure(message) }
     }
 }
 
@@ -170,20 +202,20 @@ impl From<Failure> for Outcome {
     }
 }
 
-/// One stretch of an agent's work: one process of its harness.
+/// The work of one process of an agent's harness.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AgentReport {
     pub harness: String,
     pub confined: bool,
-    /// The context that the stretch belongs to, and the harness's id for it.
+    /// The context that the work belongs to, and the harness's id for it.
     pub conversation: String,
     pub session: Option<String>,
-    /// This stretch alone.
+    /// Of this process alone.
     pub usage: Usage,
     pub transcripts: Vec<StoredFile>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// `None` where the harness does not say.
     pub cost_usd: Option<f64>,
@@ -201,9 +233,9 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StoredFile {
     /// Below `$TROTH_HOME`.
     pub path: String,
-    pub sha256: String,
+    pub sha256: Digest,
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troth_plan::{Map, Value};
+use troth_plan::{Digest, Language, Map, QuestionId, RunId, Value};
 
 use crate::{AgentReport, Answer, Call, Failure, Question, Site, Trace, is_default};
 
@@ -17,7 +18,7 @@ pub struct Record {
     pub event: Event,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Engine,
@@ -25,7 +26,7 @@ pub enum Source {
     Agent,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Principal {
     User(String),
@@ -53,8 +54,9 @@ impl std::fmt::Display for Principal {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Event {
     RunStarted(Box<Start>),
     /// A process took the run up. Any effect that was in flight has an unknown outcome.
@@ -115,7 +117,7 @@ pub enum Event {
     StepSuspended {
         site: Site,
         #[serde(default, skip_serializing_if = "is_default")]
-        child: Option<String>,
+        child: Option<RunId>,
     },
     /// The child run that the step waited for has stopped waiting.
     StepWoken {
@@ -142,7 +144,7 @@ pub enum Event {
         activity: Option<String>,
         writes: Map,
         #[serde(default, skip_serializing_if = "is_default")]
-        question: Option<String>,
+        question: Option<QuestionId>,
     },
     /// Something that a delegated run's agent has said. It moves nothing, and may follow the end.
     Noted {
@@ -155,7 +157,7 @@ pub enum Event {
     },
     /// The run is ending, and waits for these cancelled child runs, whose `finally` needs a person.
     ChildrenAwaited {
-        children: Vec<String>,
+        children: Vec<RunId>,
     },
     /// No more steps start. Those in flight settle, and then `finally` runs.
     RunEnding {
@@ -176,7 +178,10 @@ pub enum Event {
 pub struct Start {
     pub workflow: String,
     /// Of the pinned definition.
-    pub digest: String,
+    pub digest: Digest,
+    /// By which it was read.
+    #[serde(default = "first_language")]
+    pub language: Language,
     /// Whose permissions the steps have.
     pub principal: Principal,
     pub caller: Caller,
@@ -190,7 +195,7 @@ pub struct Start {
     pub decisions: Vec<DecisionNote>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Caller {
     #[default]
@@ -198,27 +203,24 @@ pub enum Caller {
     /// An agent in an editor, which takes the agent steps itself.
     Attached,
     /// `troth call`, with the id of the token that was shown, if one was.
-    Direct {
-        token: Option<String>,
-    },
+    Direct { token: Option<String> },
     Schedule {
+        #[schemars(with = "String")]
         slot: Timestamp,
     },
     Parent {
-        run: String,
+        run: RunId,
         /// The event that began the call.
         call: u64,
     },
     /// A decision's fixer, or its checks.
-    Decision {
-        id: String,
-    },
+    Decision { id: String },
     /// A workflow-server session, whose agents run the activities and choose the moves.
-    Session(Box<Sitting>),
+    Session(Box<SessionSettings>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sitting {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SessionSettings {
     pub agent: String,
     pub planning_folder: Option<String>,
     pub repo: Option<String>,
@@ -256,7 +258,7 @@ pub struct Allowance {
     pub calls: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DecisionNote {
     pub id: String,
     pub state: String,
@@ -264,7 +266,7 @@ pub struct DecisionNote {
 }
 
 /// The edge that led to an activity.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Via {
     Start,
@@ -320,6 +322,7 @@ pub enum Cause {
     strum::EnumString,
     strum::IntoStaticStr,
     strum::VariantNames,
+    JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -338,7 +341,22 @@ impl Status {
     }
 }
 
+fn first_language() -> Language {
+    Language::FIRST
+}
+
 impl Event {
+    /// The first version of the ledger's format that has this event. An older Troth then knows to ask for
+    /// an upgrade.
+    pub fn format(&self) -> u32 {
+        match self {
+            Self::CancelDeferred { .. }
+            | Self::ChildrenAwaited { .. }
+            | Self::RunEnding { cause: Cause::ForcedCancel, .. } => 2,
+            _ => 1,
+        }
+    }
+
     pub fn site(&self) -> Option<&Site> {
         match self {
             Self::StepSkipped { site }

@@ -3,8 +3,8 @@
 use troth_plan::{Map, StepKind};
 
 use crate::{
-    Answer, Call, Cause, Event, NamedCall, QuestionKind, Record, Recovery, Run, Site, Status, Used,
-    Via, option,
+    Answer, Call, Cause, Event, NamedCall, QuestionKind, Record, Recovery, Run, Site, Source,
+    Status, Used, Via, option,
     run::Phase,
     strand::{Bodies, State, Strand, StrandId},
 };
@@ -21,6 +21,9 @@ pub fn evolve(run: &mut Run, record: &Record) {
         run.updated_at = record.at;
     }
 
+    if record.source == Source::Person {
+        run.touched_by_person_at = Some(record.at).max(run.touched_by_person_at);
+    }
     match &record.event {
         Event::RunStarted(_) => {}
         Event::RunResumed => {
@@ -151,7 +154,7 @@ fn at_step(run: &mut Run, event: &Event) -> Option<()> {
             spending.usage += report.usage;
             strand.history.usage += report.usage;
             run.used.cost_usd += report.usage.cost_usd.unwrap_or_default();
-            let session = run.sessions.entry(report.conversation.clone()).or_default();
+            let session = run.conversations.entry(report.conversation.clone()).or_default();
             session.usage += report.usage;
             session.id = report.session.clone().or(session.id.take());
         }

@@ -22,7 +22,7 @@ pub use self::{
     evolve::evolve,
     next::{Next, Request, next},
     question::*,
-    run::{NamedCall, Run, Session, Spending},
+    run::{Conversation, NamedCall, Run, Spending},
     site::Site,
 };
 

@@ -1,14 +1,15 @@
 //! Everything that needs a person. Like events, these are a stored format.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troth_plan::Map;
+use troth_plan::{Map, QuestionId};
 
 use crate::{Call, Site, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Question {
-    pub id: String,
+    pub id: QuestionId,
     pub kind: QuestionKind,
     pub site: Site,
     pub text: String,
@@ -26,7 +27,7 @@ pub struct Question {
     pub stalled: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum QuestionKind {
@@ -60,15 +61,17 @@ pub mod option {
     pub const DISMISSED: &str = "__condition_not_met__";
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Deadline {
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub option: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "RecordedAnswer")]
 pub struct Answer {
-    pub question: String,
+    pub question: QuestionId,
     pub option: String,
     pub by: String,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -80,7 +83,7 @@ pub struct Answer {
     pub channel: Channel,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Channel {
     #[default]
@@ -102,9 +105,5 @@ impl Offer {
 impl Question {
     pub fn offer(&self, id: &str) -> Option<&Offer> {
         self.options.iter().find(|offer| offer.id == id)
-    }
-    /// The run that a question's id belongs to.
-    pub fn run_of(id: &str) -> Option<&str> {
-        id.rsplit_once("-q").map(|(run, _)| run)
     }
 }

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde_json::json;
 use troth_plan::{
-    Activity, Declaration, Declarations, Definition, Map, Step, Value, bind_arguments,
+    Activity, Declaration, Declarations, Definition, Map, RunId, Step, Value, bind_arguments,
 };
 
 use crate::{
@@ -19,11 +19,13 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Run {
-    pub id: String,
+    pub id: RunId,
     pub definition: Definition,
     pub start: Start,
     pub started_at: Timestamp,
     pub updated_at: Timestamp,
+    /// The latest answer or cancel.
+    pub touched_by_person_at: Option<Timestamp>,
     /// The number of events so far, which is also the next one's.
     pub length: u64,
     pub variables: Map,
@@ -36,15 +38,15 @@ pub struct Run {
     pub used: Used,
     /// By step.
     pub spending: IndexMap<String, Spending>,
-    /// By conversation.
-    pub sessions: HashMap<String, Session>,
+
+    pub conversations: HashMap<String, Conversation>,
     pub error: Option<String>,
     /// The first few, each once.
     pub warnings: Vec<String>,
     /// One of its steps failed at an effect that may have happened.
     pub is_in_doubt: bool,
     /// The child runs that its calls have named, whether or not they came to start.
-    pub children: std::collections::BTreeSet<String>,
+    pub children: std::collections::BTreeSet<RunId>,
 
     /// In a delegated run: the checkpoints that have been answered in this visit to the activity.
     pub checkpoints: Vec<(Question, Answer)>,
@@ -61,7 +63,7 @@ pub struct Run {
     /// It was cancelled with `--force`.
     pub is_forced: bool,
     /// The cancelled child runs that keep it from ending.
-    pub(crate) lingering: Vec<String>,
+    pub(crate) lingering: Vec<RunId>,
     pub(crate) asked: u64,
     pub(crate) steps: u64,
     /// Activities entered since a step last began, which bounds a cycle of empty activities.
@@ -85,7 +87,8 @@ pub struct Spending {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Session {
+pub struct Conversation {
+    /// As the harness knows it.
     pub id: Option<String>,
     pub usage: Usage,
 }
@@ -101,7 +104,7 @@ pub struct NamedCall {
 
 impl Run {
     /// The run as its first event leaves it.
-    pub fn new(id: String, definition: Definition, start: Start, at: Timestamp) -> Self {
+    pub fn new(id: RunId, definition: Definition, start: Start, at: Timestamp) -> Self {
         let variables = definition.plan.variables().into_iter();
         Self {
             declarations: variables.map(|(name, each)| (name.to_owned(), each.clone())).collect(),
@@ -119,7 +122,8 @@ impl Run {
             worked: Duration::ZERO,
             used: Used::default(),
             spending: IndexMap::new(),
-            sessions: HashMap::new(),
+            conversations: HashMap::new(),
+            touched_by_person_at: None,
             error: None,
             is_in_doubt: false,
             children: Default::default(),
@@ -187,7 +191,7 @@ impl Run {
     }
 
     /// The child runs that it waits for.
-    pub fn awaited_children(&self) -> Vec<String> {
+    pub fn awaited_children(&self) -> Vec<RunId> {
         if self.lingering.is_empty() {
             self.suspended_calls().into_iter().map(|(_, child)| child).collect()
         } else {
@@ -196,7 +200,7 @@ impl Run {
     }
 
     /// The steps that wait for a child run, each with that run.
-    pub fn suspended_calls(&self) -> Vec<(Site, String)> {
+    pub fn suspended_calls(&self) -> Vec<(Site, RunId)> {
         let waiting = self.strands.values().filter_map(|strand| match &strand.state {
             State::Waiting(Some(child)) => Some((self.site(strand)?, child.clone())),
             _ => None,

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use troth_plan::{Block, Map, Step, StepKind, Value};
+use troth_plan::{Block, Map, RunId, Step, StepKind, Value};
 
 use crate::{Answer, Call, NamedCall, Question, Usage};
 
@@ -34,7 +34,7 @@ pub(crate) enum State {
     Interrupted,
     Backoff(Timestamp),
     /// For its questions, and for this child run.
-    Waiting(Option<String>),
+    Waiting(Option<RunId>),
     /// The step's own question has been answered, and the answer not yet acted on.
     Answered,
     /// `on_error.to` leaves the activity.

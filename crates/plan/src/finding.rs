@@ -1,5 +1,6 @@
 //! What loading and checking report. A finding is data; others render it.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
@@ -19,6 +20,7 @@ use crate::Span;
     EnumString,
     IntoStaticStr,
     VariantArray,
+    JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -86,7 +88,7 @@ impl Rule {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Severity {
@@ -102,11 +104,19 @@ pub struct Finding {
     pub span: Span,
     pub related: Vec<(Span, String)>,
     pub help: Option<String>,
+    pub fix: Option<Fix>,
     pub workflow: Option<String>,
     pub activity: Option<String>,
     pub variable: Option<String>,
     /// The activities that lead to the fault.
     pub path: Vec<String>,
+}
+
+/// What `troth check --fix` may do about a finding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fix {
+    AddToContract,
+    RemoveFromContract,
 }
 
 impl Finding {
@@ -118,6 +128,7 @@ impl Finding {
             span,
             related: Vec::new(),
             help: None,
+            fix: None,
             workflow: None,
             activity: None,
             variable: None,
@@ -131,6 +142,10 @@ impl Finding {
 
     pub fn help(self, help: impl Into<Option<String>>) -> Self {
         Self { help: help.into(), ..self }
+    }
+
+    pub fn fix(self, fix: Fix) -> Self {
+        Self { fix: Some(fix), ..self }
     }
 
     pub fn related(mut self, span: Span, label: impl Into<String>) -> Self {

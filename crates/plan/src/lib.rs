@@ -4,6 +4,7 @@ pub mod digest;
 pub mod duration;
 pub mod expr;
 mod finding;
+pub mod id;
 pub mod json;
 pub mod limits;
 mod project;
@@ -17,9 +18,10 @@ mod workflow;
 
 pub use self::{
     expr::{Expr, ExprKind},
-    finding::{Finding, Rule, Severity},
+    finding::{Finding, Fix, Rule, Severity},
+    id::{Digest, EffectId, QuestionId, RunId},
     project::*,
-    source::{FileId, Named, SourceFile, Sources, Span},
+    source::{FileId, Language, Named, SourceFile, Sources, Span},
     step::*,
     types::{Declaration, Declarations, Mismatch, Type, bind_arguments},
     value::{Map, Value},

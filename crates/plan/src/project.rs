@@ -48,8 +48,8 @@ pub struct Notify {
 
 #[derive(Clone, Debug)]
 pub struct Agent {
-    pub harness: Harness,
-    /// Replaces the harness's usual program. For [`Harness::Command`] it is the whole command.
+    pub harness: HarnessKind,
+    /// Replaces the harness's usual program. For [`HarnessKind::Command`] it is the whole command.
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub model: Option<String>,
@@ -59,7 +59,7 @@ pub struct Agent {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Harness {
+pub enum HarnessKind {
     ClaudeCode,
     Codex,
     Command,
@@ -210,7 +210,7 @@ impl Project {
 impl Default for Project {
     fn default() -> Self {
         let claude = Agent {
-            harness: Harness::ClaudeCode,
+            harness: HarnessKind::ClaudeCode,
             command: Vec::new(),
             args: Vec::new(),
             model: None,

@@ -5,6 +5,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use serde::{Deserialize, Serialize};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(pub u32);
 
@@ -47,8 +49,27 @@ impl Named {
     }
 }
 
+/// A version of the rules by which files are read. A run keeps the one that it began with, so a rule
+/// that changes what a file means, or refuses it, must ask for this first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Language(pub u32);
+
+impl Language {
+    pub const FIRST: Self = Self(1);
+    /// An integer of any length is past the limit. Before, one past 128 bits was rounded.
+    pub const EXACT_INTEGERS: Self = Self(2);
+    pub const CURRENT: Self = Self::EXACT_INTEGERS;
+}
+
+impl Default for Language {
+    fn default() -> Self {
+        Self::CURRENT
+    }
+}
+
 #[derive(Debug)]
 pub struct SourceFile {
+    pub language: Language,
     pub id: FileId,
     /// From the project's folder, with `/` between its parts.
     pub path: String,
@@ -71,13 +92,22 @@ impl SourceFile {
 
 /// The files that spans point into.
 #[derive(Clone, Debug, Default)]
-pub struct Sources(Vec<Arc<SourceFile>>);
+pub struct Sources(Vec<Arc<SourceFile>>, Language);
 
 impl Sources {
+    pub fn in_language(language: Language) -> Self {
+        Self(Vec::new(), language)
+    }
+
+    pub fn language(&self) -> Language {
+        self.1
+    }
+
     pub fn add(&mut self, path: impl Into<String>, text: impl Into<String>) -> Arc<SourceFile> {
         let id = FileId(self.0.len() as u32);
         let (path, text) = (path.into(), text.into());
-        let file = Arc::new(SourceFile { id, path, text, line_starts: OnceLock::new() });
+        let file =
+            Arc::new(SourceFile { language: self.1, id, path, text, line_starts: OnceLock::new() });
         self.0.push(file.clone());
         file
     }

@@ -64,7 +64,7 @@ impl PublicKey {
     }
 
     pub fn id(&self) -> String {
-        troth_plan::digest::sha256(self.0.as_bytes())
+        troth_plan::digest::sha256(self.0.as_bytes()).to_string()
     }
 }
 

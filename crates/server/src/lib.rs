@@ -1,6 +1,6 @@
 //! Troth over a network or a pipe: the console, the HTTP API and MCP.
 
+pub mod attached;
 mod console;
 pub mod graph;
 pub mod http;
-pub mod workflow_server;

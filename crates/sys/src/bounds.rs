@@ -38,6 +38,10 @@ impl Stop {
         self.0.is_made.load(Ordering::SeqCst)
     }
 
+    pub async fn requested(&self) {
+        self.bell().until(|| self.is_requested()).await;
+    }
+
     pub fn bell(&self) -> &Bell {
         &self.0.bell
     }

@@ -1,9 +1,14 @@
-//! What Troth needs of the operating system: supervised processes, waiting, locks, files and git.
+//! What Troth needs of the operating system: supervised processes, waiting, locks, files, sockets
+//! and git.
 
 mod bounds;
+pub mod files;
 pub mod git;
+pub mod host;
+pub mod http;
 pub mod lock;
 pub mod process;
+pub mod socket;
 pub mod wake;
 
 use std::panic::{self, AssertUnwindSafe};

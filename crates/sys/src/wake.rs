@@ -2,14 +2,15 @@
 //! bells has rung. A ring only says "look again", and is never lost between two waits.
 
 use std::{
-    io,
+    future, io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{Arc, Weak, mpsc},
+    task::{Poll, Waker},
     time::Duration,
 };
 
 use parking_lot::{Condvar, Mutex};
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 trait Sleeper: Send + Sync {
     fn wake(&self);
@@ -24,6 +25,17 @@ impl Bell {
         self.0.lock().retain(|sleeper| sleeper.upgrade().map(|each| each.wake()).is_some());
     }
 
+    /// For the edges that run on Tokio. It asks `holds` after each ring.
+    pub async fn until(&self, holds: impl Fn() -> bool) {
+        let mut listening = None;
+        future::poll_fn(|context| {
+            let waker = listening.insert(Arc::new(context.waker().clone()));
+            self.add(Arc::<Waker>::downgrade(waker));
+            if holds() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
     fn add(&self, sleeper: Weak<dyn Sleeper>) {
         let mut sleepers = self.0.lock();
         // Sweeping only before it would grow keeps adding cheap.
@@ -31,6 +43,12 @@ impl Bell {
             sleepers.retain(|each| each.strong_count() > 0);
         }
         sleepers.push(sleeper);
+    }
+}
+
+impl Sleeper for Waker {
+    fn wake(&self) {
+        self.wake_by_ref();
     }
 }
 
@@ -65,7 +83,7 @@ impl Waiter {
 }
 
 /// A waiter for a thread that also waits for files. It is readable once a bell has rung.
-pub(crate) struct FileWaiter(Arc<OwnedFd>);
+pub struct FileWaiter(Arc<OwnedFd>);
 
 impl Sleeper for OwnedFd {
     fn wake(&self) {
@@ -74,10 +92,19 @@ impl Sleeper for OwnedFd {
 }
 
 impl FileWaiter {
-    pub(crate) fn on<'a>(bells: impl IntoIterator<Item = &'a Bell>) -> io::Result<Self> {
+    pub fn on<'a>(bells: impl IntoIterator<Item = &'a Bell>) -> io::Result<Self> {
         let counter = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         bells.into_iter().for_each(|bell| bell.add(Arc::<OwnedFd>::downgrade(&counter)));
         Ok(Self(counter))
+    }
+
+    /// Says whether `file` can be read, once it can, a bell has rung, or `longest` has passed.
+    pub fn wait_for_input(&self, file: impl AsFd, longest: Duration) -> bool {
+        let mut files = [PollFd::new(&file, PollFlags::IN), PollFd::new(self, PollFlags::IN)];
+        _ = poll(&mut files, Timespec::try_from(longest).ok().as_ref());
+        self.reset();
+        let [file, _] = files;
+        !file.revents().is_empty()
     }
 
     pub(crate) fn reset(&self) {

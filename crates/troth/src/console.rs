@@ -2,7 +2,9 @@
 
 use std::{
     borrow::Cow,
+    fs::File,
     io::{self, Write},
+    os::fd::AsFd,
     path::Path,
 };
 
@@ -50,6 +52,12 @@ pub(crate) fn written(result: io::Result<()>) -> Result<()> {
     }
 }
 
+/// The standard library's own stream says nothing where it is not open for writing.
+fn print(text: &str) -> io::Result<()> {
+    io::stdout().flush()?;
+    File::from(io::stdout().as_fd().try_clone_to_owned()?).write_all(text.as_bytes())
+}
+
 impl Console {
     /// The command's one answer.
     pub(crate) fn answer<T: Serialize>(
@@ -62,11 +70,11 @@ impl Console {
 
     pub(crate) fn json(self, document: &impl Serialize) -> Result<()> {
         let text = serde_json::to_string_pretty(document).map_err(io::Error::from);
-        written(text.and_then(|text| io::stdout().write_all((text + "\n").as_bytes())))
+        written(text.and_then(|text| print(&(text + "\n"))))
     }
 
     pub(crate) fn say(self, text: &str) -> Result<()> {
-        written(writeln!(io::stdout(), "{}", harmless(text.trim_end())))
+        written(print(&format!("{}\n", harmless(text.trim_end()))))
     }
 
     /// Progress and warnings, which stay out of the answer. Losing them must not end a run.
@@ -94,7 +102,7 @@ impl Console {
             Error::Unchecked(_) | Error::Denied(_) => Exit::No,
             Error::Refused(Refusal::Invalid(_)) => Exit::Usage,
             Error::Refused(_) => Exit::No,
-            Error::Interrupted | Error::Ledger(troth_engine::LedgerError::LeaseLost(_)) => {
+            Error::Interrupted | Error::Ledger(troth_runtime::LedgerError::LeaseLost(_)) => {
                 Exit::Unsettled
             }
             Error::Ledger(_)

@@ -2,6 +2,7 @@
 
 mod commands;
 mod console;
+mod log;
 mod progress;
 mod prompt;
 mod render;
@@ -35,7 +36,9 @@ fn main() -> ExitCode {
     let exit = match Cli::try_parse() {
         Ok(Cli { json, command }) => {
             let console = Console { is_json: json };
-            command.run(console).unwrap_or_else(|error| console.fail(&error))
+            log::start()
+                .and_then(|()| command.run(console))
+                .unwrap_or_else(|error| console.fail(&error))
         }
         Err(help) if !help.use_stderr() => console::written(help.print())
             .map_or_else(|error| Console { is_json: false }.fail(&error), |()| Exit::Success),

@@ -5,9 +5,9 @@ use std::{collections::HashMap, time::Duration};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
-use troth_engine::Attendant;
+use troth_engine::Observer;
 use troth_machine::{Caller, Event, Record, Recovery, Run, Site};
-use troth_plan::{duration, value};
+use troth_plan::{RunId, duration, value};
 
 use crate::{
     console::{Console, harmless},
@@ -18,7 +18,7 @@ pub(crate) struct Progress {
     console: Console,
     is_quiet: bool,
     display: MultiProgress,
-    spinners: Mutex<HashMap<(String, Site), ProgressBar>>,
+    spinners: Mutex<HashMap<(RunId, Site), ProgressBar>>,
 }
 
 impl Progress {
@@ -30,7 +30,7 @@ impl Progress {
         self.display.suspend(|| self.console.note(text));
     }
 
-    fn spin(&self, key: (String, Site), label: &str) {
+    fn spin(&self, key: (RunId, Site), label: &str) {
         let style = ProgressStyle::with_template("{spinner} {wide_msg} {elapsed}")
             .unwrap_or_else(|_| ProgressStyle::default_spinner());
         let spinner = self.display.add(
@@ -41,7 +41,7 @@ impl Progress {
     }
 }
 
-impl Attendant for Progress {
+impl Observer for Progress {
     fn recorded(&self, run: &Run, Record { event, .. }: &Record) {
         if self.is_quiet {
             return;
@@ -123,9 +123,9 @@ impl Drop for Progress {
 }
 
 /// For a server, which drives many runs: a line as each begins, asks and ends.
-pub(crate) struct Logbook(pub Console);
+pub(crate) struct ServerLog(pub Console);
 
-impl Attendant for Logbook {
+impl Observer for ServerLog {
     fn recorded(&self, run: &Run, Record { at, event, .. }: &Record) {
         for warning in event.trace().into_iter().flat_map(|trace| &trace.warnings) {
             self.warn(&format!("run {}: {warning}", run.id));

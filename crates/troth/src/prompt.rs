@@ -1,10 +1,14 @@
 //! Asks a run's questions in place, at a terminal.
 
-use std::io::{IsTerminal, Write, stderr, stdin};
+use std::{
+    io::{IsTerminal, Write, stderr, stdin},
+    path::Path,
+};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use troth_engine::{Engine, Error, Reply, Result, report::QuestionReport};
+use troth_engine::{Engine, Error, Reply, Result};
 use troth_machine::{QuestionKind, option};
+use troth_runtime::{report::QuestionReport, waiting::time_until};
+use troth_sys::wake::FileWaiter;
 
 use crate::{commands::assignment, console::Console, render};
 
@@ -56,7 +60,7 @@ pub(crate) fn ask(engine: &Engine, console: Console, question: &QuestionReport) 
         {
             reply.set.push(pair);
         }
-        match engine.answer(&reply) {
+        match engine.runtime.answer(&reply) {
             Ok(_) | Err(Error::Refused(troth_machine::Refusal::NotOpen(_))) => return Ok(true),
             Err(Error::Refused(refusal)) => console.note(&refusal.to_string()),
             Err(error) => return Err(error),
@@ -66,26 +70,25 @@ pub(crate) fn ask(engine: &Engine, console: Console, question: &QuestionReport) 
 
 fn read(engine: &Engine, question: &QuestionReport, label: &str) -> Result<Typed> {
     _ = write!(stderr(), "{label}");
-    let input = stdin();
-    let is_ready = || {
-        poll(
-            &mut [PollFd::new(&input, PollFlags::IN)],
-            Some(&Timespec { tv_sec: 0, tv_nsec: 200_000_000 }),
-        ) == Ok(1)
-    };
+    let (ledger, interrupt) = (engine.ledger(), &engine.runtime.interrupt);
+    let watch = ledger.watch(question.run.as_deref().unwrap_or_default())?;
+    let waiter = FileWaiter::on([watch.bell(), interrupt.bell()])
+        .map_err(Error::io("read", Path::new("standard input")))?;
+    let deadline = question.deadline.as_ref().map(|deadline| deadline.at);
     let typed = loop {
-        let is_overdue = question
-            .deadline
-            .as_ref()
-            .is_some_and(|deadline| deadline.at <= jiff::Timestamp::now());
-        if engine.interrupt.is_requested() {
+        if interrupt.is_requested() {
             break Typed::Left;
         }
-        if is_overdue || engine.inbox()?.questions.iter().all(|open| open.id != question.id) {
+        if time_until(deadline).is_zero()
+            || ledger.store.questions()?.iter().all(|open| open.question.id != question.id)
+        {
             break Typed::Overtaken;
         }
         let mut line = String::new();
-        match is_ready().then(|| input.read_line(&mut line)) {
+        match waiter
+            .wait_for_input(stdin(), time_until(deadline))
+            .then(|| stdin().read_line(&mut line))
+        {
             Some(Ok(1..)) => return Ok(Typed::Line(line.trim().to_owned())),
             Some(_) => break Typed::Left,
             None => {}

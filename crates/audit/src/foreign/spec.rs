@@ -83,7 +83,7 @@ impl Spec {
                 .any(|sources| sources.contains(*state))
         };
         let terminal = automaton.states.iter().filter(|state| !is_source(state)).cloned().collect();
-        Ok(Self { name: automaton.name, version: sha256(bytes), actions, terminal })
+        Ok(Self { name: automaton.name, version: sha256(bytes).to_string(), actions, terminal })
     }
 
     /// Whether any pin was given. One that names another spec leaves nothing to report on.

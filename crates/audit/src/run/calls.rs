@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use troth_machine::{Call, Caller, Event, Question, QuestionKind, Site, option};
-use troth_plan::{Harness, StepKind, builtin};
+use troth_plan::{HarnessKind, StepKind, builtin};
 
 use super::Walk;
 use crate::Kind;
@@ -99,7 +99,7 @@ impl<'a> Walk<'a> {
                     }
                     _ => false,
                 };
-            if !self.all_runs.iter().filter(is_child).any(|run| run.id == *child) {
+            if !self.all_runs.iter().filter(is_child).any(|run| run.id.as_str() == *child) {
                 self.report.gaps.push(format!("the record of child run {child} is missing"));
             }
         }
@@ -151,7 +151,10 @@ impl<'a> Walk<'a> {
             Some(Event::RunStarted(start)) if start.caller == Caller::Attached => {
                 self.report.count("agents_attached")
             }
-            _ => self.calls.unreported.extend((harness != Some(Harness::Command)).then_some(site)),
+            _ => self
+                .calls
+                .unreported
+                .extend((harness != Some(HarnessKind::Command)).then_some(site)),
         }
         self.calls.children.extend(call.child.as_deref().map(|child| (self.index, child)));
     }

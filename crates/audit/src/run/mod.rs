@@ -9,18 +9,20 @@ mod writes;
 use std::collections::HashMap;
 
 use troth_machine::{Event, Record, Site, Status};
-use troth_plan::{Activity, Definition, Map, Step, StepKind};
+use troth_plan::{Activity, Definition, Map, RunId, Step, StepKind};
 
 use crate::{Kind, Report, Violation, transcript::Transcript};
 
 /// One run, as far as its record could be verified.
 pub struct RunEvidence {
-    pub id: String,
+    pub id: RunId,
     /// `None` where the pinned definition is lost.
     pub definition: Option<Definition>,
     pub records: Vec<Record>,
     /// Where the chain breaks, and how.
     pub damage: Option<(u64, String)>,
+    /// The first event that only a newer Troth can read, where the records stop.
+    pub newer: Option<u64>,
 }
 
 /// Audits a run, which comes first, and the runs that it started.
@@ -48,7 +50,7 @@ pub fn audit(runs: &[RunEvidence], transcripts: &[Transcript]) -> Report {
         }
     }
     // Past a break in the chain, every call would seem to have no row.
-    if runs.iter().all(|run| run.damage.is_none()) {
+    if runs.iter().all(|run| run.damage.is_none() && run.newer.is_none()) {
         join::join(runs, transcripts, &mut report);
     }
     report
@@ -145,6 +147,10 @@ impl<'a> Walk<'a> {
         match ended {
             Some(_) => self.report.count("terminal_entities"),
             None if self.run.damage.is_some() => {}
+            None if let Some(event) = self.run.newer => self.report.gaps.push(format!(
+                "event {event} of run {} was written by a newer Troth; upgrade to audit it",
+                self.run.id
+            )),
             None => self
                 .report
                 .gaps

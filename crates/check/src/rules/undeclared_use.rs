@@ -2,7 +2,7 @@
 //! nowhere is an `unknown-name`.
 
 use rustc_hash::FxHashSet;
-use troth_plan::{Finding, Rule, suggest, uses::Use};
+use troth_plan::{Finding, Fix, Rule, suggest, uses::Use};
 
 use crate::context::{Context, Report, Usage};
 
@@ -47,7 +47,9 @@ fn omitted<'a>(
     let message = format!("`{}` {list} `{name}`, which its contract omits", activity.name);
     let finding = Finding::new(Rule::UndeclaredUse, used.span, message);
     if used.is_write() && !context.is_delegated() && context.is_owned(name) {
-        return finding.help(format!("`{name}` is an input, and no activity may write one"));
+        return finding
+            .help(format!("`{name}` is an input, and no activity may write one"))
+            .fix(Fix::AddToContract);
     }
     let listed: Vec<&'a String> = match used.is_write() {
         true => activity
@@ -59,11 +61,14 @@ fn omitted<'a>(
         false => activity.contract.reads.keys().filter(|each| !context.has_source(each)).collect(),
     };
     match suggest::closest(name, listed).filter(|_| !context.is_delegated()) {
+        // A name that may be misspelt is for a person to settle.
         Some(listed) => {
             report.explain(listed);
             finding.help(format!("`{list}` has `{listed}`; is one of the two misspelt?"))
         }
-        None => finding.help(format!("add it to `{list}`, or run `troth check --fix`")),
+        None => finding
+            .help(format!("add it to `{list}`, or run `troth check --fix`"))
+            .fix(Fix::AddToContract),
     }
 }
 

@@ -1,6 +1,6 @@
 //! `unused-declaration`: a contract entry that the activity does not use.
 
-use troth_plan::{Finding, Rule};
+use troth_plan::{Finding, Fix, Rule};
 
 use crate::context::{Context, Report};
 
@@ -28,7 +28,8 @@ pub(super) fn check<'a>(context: &Context<'a>, report: &mut Report<'a>) {
             );
             let finding = Finding::new(Rule::UnusedDeclaration, span, message)
                 .activity(&usage.activity.name)
-                .variable(name);
+                .variable(name)
+                .fix(Fix::RemoveFromContract);
             report.push(finding.help("remove it, or run `troth check --fix`".to_owned()));
             if verb == "write" && !usage.reads.contains(name.as_str()) {
                 report.explain_in(usage.index, name);

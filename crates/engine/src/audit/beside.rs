@@ -9,14 +9,15 @@ use serde_json::json;
 use troth_audit::{Kind, Report, Violation};
 use troth_ledger::RunEntry;
 use troth_machine::{Event, Record, Run, Status, StoredFile, Trace, evolve};
-use troth_plan::{suggest, value};
+use troth_plan::{RunId, suggest, value};
+use troth_runtime::{digest_of, index_entry};
 
-use crate::{Engine, Result, files, journal::index_entry};
+use crate::{Ledger, Result, evidence};
 
 /// Part of a bundle, and so a stored format.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Discrepancy {
-    run: String,
+    run: RunId,
     workflow: String,
     event: u64,
     subject: Subject,
@@ -58,7 +59,7 @@ impl Discrepancy {
 
 /// `records` are the whole of the chain that `entry` ends.
 pub(super) fn compare(
-    engine: &Engine,
+    ledger: &Ledger,
     entry: &RunEntry,
     records: &[Record],
 ) -> Result<Vec<Discrepancy>> {
@@ -66,13 +67,13 @@ pub(super) fn compare(
     else {
         return Ok(Vec::new());
     };
-    let mut found = lanes(engine, &entry.id, records)?;
+    let mut found = lanes(ledger, &entry.id, records)?;
     // A lost definition is reported by itself.
-    if let Ok(definition) = engine.definition(&start.digest) {
+    if let Ok(definition) = ledger.definition(start) {
         let mut run = Run::new(entry.id.clone(), definition, (**start).clone(), *at);
         later.iter().for_each(|record| evolve(&mut run, record));
         found.extend(
-            indexes(engine, entry, &run)?
+            indexes(ledger, entry, &run)?
                 .into_iter()
                 .map(|detail| (run.length - 1, Subject::Index, detail)),
         );
@@ -87,7 +88,7 @@ pub(super) fn compare(
     Ok(found.into_iter().map(place).collect())
 }
 
-fn indexes(engine: &Engine, entry: &RunEntry, run: &Run) -> Result<Vec<String>> {
+fn indexes(ledger: &Ledger, entry: &RunEntry, run: &Run) -> Result<Vec<String>> {
     // The audit says of this one that its last events may be lost.
     if run.status() == Status::Running && entry.status.is_final() {
         return Ok(Vec::new());
@@ -110,14 +111,14 @@ fn indexes(engine: &Engine, entry: &RunEntry, run: &Run) -> Result<Vec<String>> 
         })
         .collect();
 
-    let mut listed = engine.store.questions()?;
+    let mut listed = ledger.store.questions()?;
     listed.retain(|open| open.run == run.id);
     let is_same = listed.len() == run.questions.len()
         && listed.iter().all(|open| {
             open.workflow == run.start.workflow && run.questions.contains(&open.question)
         });
     // A run that has grown meanwhile has other questions by right.
-    if !is_same && engine.entry(&run.id)?.head == entry.head {
+    if !is_same && ledger.entry(&run.id)?.head == entry.head {
         faults.push(format!(
             "the inbox does not hold what the events leave open, which is {}",
             suggest::count(run.questions.len(), "question")
@@ -126,7 +127,7 @@ fn indexes(engine: &Engine, entry: &RunEntry, run: &Run) -> Result<Vec<String>> 
     Ok(faults)
 }
 
-fn lanes(engine: &Engine, run: &str, records: &[Record]) -> Result<Vec<(u64, Subject, String)>> {
+fn lanes(ledger: &Ledger, run: &RunId, records: &[Record]) -> Result<Vec<(u64, Subject, String)>> {
     let is_lane = |trace: &&Trace| trace.driver == "lane";
     let traces: Vec<_> = (0..)
         .zip(records)
@@ -135,7 +136,7 @@ fn lanes(engine: &Engine, run: &str, records: &[Record]) -> Result<Vec<(u64, Sub
     let mut found = Vec::new();
     for (seq, trace) in &traces {
         found.extend(
-            pinned_evidence(engine, &trace.evidence)?
+            pinned_evidence(ledger, &trace.evidence)?
                 .map(|(subject, detail)| (*seq, subject, detail)),
         );
     }
@@ -143,14 +144,14 @@ fn lanes(engine: &Engine, run: &str, records: &[Record]) -> Result<Vec<(u64, Sub
     if let Some((seq, _)) =
         traces.iter().find(|(_, trace)| trace.evidence.is_empty() && trace.error.is_none())
     {
-        let exhibits = engine.lane_exhibits(run)?;
-        for exhibit in &exhibits {
+        let left = evidence::lanes(ledger, run)?;
+        for lane in &left {
             found.extend(
-                altered(engine, &exhibit.evidence_dir)?
+                altered(ledger, &lane.evidence_dir)?
                     .map(|detail| (*seq, Subject::AlteredEvidence, detail)),
             );
         }
-        if exhibits.len() < traces.iter().filter(|(_, trace)| trace.error.is_none()).count() {
+        if left.len() < traces.iter().filter(|(_, trace)| trace.error.is_none()).count() {
             found.push((
                 *seq,
                 Subject::MissingEvidence,
@@ -161,8 +162,8 @@ fn lanes(engine: &Engine, run: &str, records: &[Record]) -> Result<Vec<(u64, Sub
     Ok(found)
 }
 
-fn pinned_evidence(engine: &Engine, seals: &[StoredFile]) -> Result<Option<(Subject, String)>> {
-    let place = |seal: &StoredFile| engine.home.path().join(&seal.path);
+fn pinned_evidence(ledger: &Ledger, seals: &[StoredFile]) -> Result<Option<(Subject, String)>> {
+    let place = |seal: &StoredFile| ledger.home.path().join(&seal.path);
     let Some(folder) = seals.first().and_then(|seal| Some(place(seal).parent()?.to_owned())) else {
         return Ok(None);
     };
@@ -172,19 +173,18 @@ fn pinned_evidence(engine: &Engine, seals: &[StoredFile]) -> Result<Option<(Subj
             format!("the lane evidence {} is missing", folder.display()),
         )));
     }
-    let detail = match seals
-        .iter()
-        .find(|seal| files::digest(&place(seal)).ok().as_ref() != Some(&seal.sha256))
-    {
-        Some(seal) => {
-            Some(format!("{} is not the file that this step left", place(seal).display()))
-        }
-        None => altered(engine, &folder)?,
-    };
+    let detail =
+        match seals.iter().find(|seal| digest_of(&place(seal)).ok().as_ref() != Some(&seal.sha256))
+        {
+            Some(seal) => {
+                Some(format!("{} is not the file that this step left", place(seal).display()))
+            }
+            None => altered(ledger, &folder)?,
+        };
     Ok(detail.map(|detail| (Subject::AlteredEvidence, detail)))
 }
 
-fn altered(engine: &Engine, folder: &Path) -> Result<Option<String>> {
-    let problems = engine.home.verify_lane(folder, None)?.problems;
+fn altered(ledger: &Ledger, folder: &Path) -> Result<Option<String>> {
+    let problems = ledger.home.verify_lane(folder, None)?.problems;
     Ok(problems.first().map(|problem| format!("in {}, {}", folder.display(), problem.message)))
 }

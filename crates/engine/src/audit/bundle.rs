@@ -9,11 +9,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 use troth_audit::{Kind, Report, Violation, transcript::Transcript};
 use troth_machine::StoredFile;
-use troth_plan::{Value, digest::sha256};
+use troth_plan::{RunId, Value, digest::sha256};
 use troth_seal::{Envelope, PublicKey, Trust};
 
-use super::{Dossier, audit_runs, stored_files};
-use crate::{Engine, Error, Home, Result};
+use super::{StoredRuns, audit_runs, stored_files};
+use crate::{Error, Home, Ledger, Result};
 
 const PAYLOAD_TYPE: &str = "application/vnd.troth.bundle.v1+json";
 
@@ -27,26 +27,24 @@ struct Bundle {
 
 #[derive(Serialize, Deserialize)]
 struct Contents {
-    dossier: Dossier,
+    #[serde(rename = "dossier")]
+    runs: StoredRuns,
     /// By the path that the events name.
     transcripts: BTreeMap<String, String>,
 }
 
-impl Engine {
-    pub fn export(&self, run: &str) -> Result<Value> {
-        let dossier = Dossier::gather(self, run)?;
-        let read = |file: &StoredFile| {
-            Some((file.path.clone(), fs::read_to_string(self.home.path().join(&file.path)).ok()?))
-        };
-        let transcripts =
-            stored_files(&dossier.verify()).filter_map(|(.., file)| read(file)).collect();
-        let key = self.home.signing_key()?;
-        let envelope = key.seal(
-            PAYLOAD_TYPE,
-            serde_json::json!(Contents { dossier, transcripts }).to_string().as_bytes(),
-        );
-        Ok(serde_json::json!(Bundle { envelope, public_key: key.public().to_pem() }))
-    }
+pub fn export(ledger: &Ledger, run: &RunId) -> Result<Value> {
+    let runs = StoredRuns::gather(ledger, run)?;
+    let read = |file: &StoredFile| {
+        Some((file.path.clone(), fs::read_to_string(ledger.home.path().join(&file.path)).ok()?))
+    };
+    let transcripts = stored_files(&runs.verify()).filter_map(|(.., file)| read(file)).collect();
+    let key = ledger.home.signing_key()?;
+    let envelope = key.seal(
+        PAYLOAD_TYPE,
+        serde_json::json!(Contents { runs, transcripts }).to_string().as_bytes(),
+    );
+    Ok(serde_json::json!(Bundle { envelope, public_key: key.public().to_pem() }))
 }
 
 pub fn audit_bundle(
@@ -102,10 +100,8 @@ pub fn audit_bundle(
         };
         contents.transcripts.get(&file.path).map(read).transpose()
     };
-    let mut report = audit_runs(&contents.dossier, stored, given)?;
-    report
-        .gaps
-        .extend(contents.dossier.runs.is_empty().then(|| "the bundle holds no run".to_owned()));
+    let mut report = audit_runs(&contents.runs, stored, given)?;
+    report.gaps.extend(contents.runs.runs.is_empty().then(|| "the bundle holds no run".to_owned()));
     report.gaps.extend((trust == Trust::Unknown).then(|| {
         "the bundle is signed with a key that is not known here; name the signer's with `--key`"
             .to_owned()

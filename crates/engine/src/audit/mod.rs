@@ -2,7 +2,7 @@
 
 mod beside;
 mod bundle;
-mod dossier;
+mod stored_runs;
 
 use std::{
     fs::{self, File},
@@ -19,29 +19,29 @@ use troth_audit::{
 pub use troth_audit::{Report, Verdict, transcript::Summary};
 use troth_load::snapshot::read_text;
 use troth_machine::{Event, StoredFile};
+use troth_plan::{Digest, RunId};
+use troth_runtime::{digest_of, path_text};
 
-pub use self::bundle::audit_bundle;
-use self::dossier::Dossier;
-use crate::{Engine, Error, Result, files, home};
+pub use self::bundle::{audit_bundle, export};
+use self::stored_runs::StoredRuns;
+use crate::{Error, Ledger, Result};
 
-impl Engine {
-    /// The run's stored transcripts are used along with the `given` ones.
-    pub fn audit(&self, run: &str, given: &[PathBuf]) -> Result<Report> {
-        let stored = |file: &StoredFile| {
-            let path = self.home.path().join(&file.path);
-            path.exists().then(|| Ok((files::digest(&path)?, read_transcript(&path)?))).transpose()
-        };
-        audit_runs(&Dossier::gather(self, run)?, stored, given)
-    }
+/// The run's stored transcripts are used along with the `given` ones.
+pub fn audit_run(ledger: &Ledger, run: &RunId, given: &[PathBuf]) -> Result<Report> {
+    let stored = |file: &StoredFile| {
+        let path = ledger.home.path().join(&file.path);
+        path.exists().then(|| Ok((digest_of(&path)?, read_transcript(&path)?))).transpose()
+    };
+    audit_runs(&StoredRuns::gather(ledger, run)?, stored, given)
 }
 
 /// `stored` gives a transcript that an event names, with its digest as it is now.
 fn audit_runs(
-    dossier: &Dossier,
-    stored: impl Fn(&StoredFile) -> Result<Option<(String, Transcript)>>,
+    gathered: &StoredRuns,
+    stored: impl Fn(&StoredFile) -> Result<Option<(Digest, Transcript)>>,
     given: &[PathBuf],
 ) -> Result<Report> {
-    let runs = &dossier.verify();
+    let runs = &gathered.verify();
     let (mut transcripts, mut gaps, mut altered) =
         (read_transcripts(given)?, Vec::new(), Vec::new());
     for (run, index, file) in stored_files(runs) {
@@ -67,7 +67,7 @@ fn audit_runs(
     let mut report = troth_audit::run::audit(runs, &transcripts);
     report.violations.extend(altered);
     report.gaps.extend(gaps);
-    dossier.discrepancies.iter().for_each(|each| each.add_to(&mut report));
+    gathered.discrepancies.iter().for_each(|each| each.add_to(&mut report));
     Ok(report)
 }
 
@@ -105,30 +105,6 @@ pub fn audit_foreign(
     File::open(rows).and_then(audit).map_err(Error::io("read", rows))
 }
 
-/// Checks a `session.json` of workflow-server against the corpus as it is now.
-pub fn audit_session(file: &Path, corpus: &Path, is_over: bool) -> Result<Report> {
-    let input =
-        BufReader::new(troth_audit::decoded(File::open(file).map_err(Error::io("read", file))?));
-    let not_one = |cause: String| {
-        Error::Usage(format!("`{}` is not a workflow-server session: {cause}", file.display()))
-    };
-    let session: troth_plan::Value =
-        serde_json::from_reader(input).map_err(|error| not_one(error.to_string()))?;
-    if !session.get("workflowId").is_some_and(|id| id.is_string())
-        || !session.get("history").is_some_and(|history| history.is_array())
-    {
-        return Err(not_one("it lacks `workflowId` or `history`".to_owned()));
-    }
-    let library = crate::delegated::Library::at(corpus)?;
-    let load = |id: &str| {
-        library
-            .edition(id)
-            .map(|edition| edition.definition.plan.clone())
-            .map_err(|error| error.to_string())
-    };
-    Ok(troth_audit::session::audit(&session, is_over, &load))
-}
-
 pub fn summarise_transcript(path: &Path) -> Result<Summary> {
     let transcript = read_transcript(path)?;
     if transcript.format == Format::Unknown && transcript.bad_lines != 1 {
@@ -144,8 +120,8 @@ fn read_transcript(path: &Path) -> Result<Transcript> {
     // A pipe can be read only once.
     let piped = (!path.is_file()).then(|| fs::read(path)).transpose();
     let read = |piped: Option<Vec<u8>>| match piped {
-        Some(bytes) => Transcript::read(home::text(path), || Ok(bytes.as_slice())),
-        None => Transcript::read(home::text(path), || File::open(path)),
+        Some(bytes) => Transcript::read(path_text(path), || Ok(bytes.as_slice())),
+        None => Transcript::read(path_text(path), || File::open(path)),
     };
     piped.and_then(read).map_err(Error::io("read", path))
 }

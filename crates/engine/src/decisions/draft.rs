@@ -7,36 +7,28 @@ use std::{
 };
 
 use serde_json::json;
+use troth_analysis::Workflow;
 use troth_decisions::{Files, Fixer, Proof};
 use troth_load::{Snapshot, snapshot};
 use troth_machine::{Caller, Status};
 use troth_plan::{Project, Value, value};
+use troth_runtime::{Origin, path_text, stored::Stored};
 
-use super::{Case, apply::Attempt, version::Version};
-use crate::{Attendant, Engine, Error, Result, Workflow, home, start::Origin, stored::Stored};
+use super::{Case, version::Version};
+use crate::{Error, Observer, Result, Runtime};
 
 const FILE: &str = "(decision)";
 
+/// A change, or the reason why it was not made.
+pub(super) type Attempt<T> = Result<Result<T, String>>;
+
 pub(super) struct Draft<'a> {
-    engine: &'a Engine,
+    runtime: &'a Runtime,
     case: &'a mut Stored<Case>,
     version: &'a Version,
-    attendant: Unattached<'a>,
+    observer: &'a dyn Observer,
     /// Holds each file at its absolute path, so that `..` means the same as in the original.
     folder: PathBuf,
-}
-
-/// Passes news on, and never offers a fixer's work to an agent in an editor.
-struct Unattached<'a>(&'a dyn Attendant);
-
-impl Attendant for Unattached<'_> {
-    fn recorded(&self, run: &troth_machine::Run, record: &troth_machine::Record) {
-        self.0.recorded(run, record);
-    }
-
-    fn warn(&self, message: &str) {
-        self.0.warn(message);
-    }
 }
 
 impl Drop for Draft<'_> {
@@ -47,16 +39,16 @@ impl Drop for Draft<'_> {
 
 impl<'a> Draft<'a> {
     pub(super) fn new(
-        engine: &'a Engine,
+        runtime: &'a Runtime,
         case: &'a mut Stored<Case>,
         version: &'a Version,
-        attendant: &'a dyn Attendant,
+        observer: &'a dyn Observer,
     ) -> Result<Self> {
         if let Some(run) = case.value.decision.runs.last() {
-            engine.abandon(run, "its application was interrupted".to_owned())?;
+            runtime.abandon(run, "its application was interrupted".to_owned())?;
         }
-        let folder = engine.home.path().join("drafts").join(&case.value.decision.id);
-        Ok(Self { engine, case, version, attendant: Unattached(attendant), folder })
+        let folder = runtime.ledger.home.path().join("drafts").join(&case.value.decision.id);
+        Ok(Self { runtime, case, version, observer, folder })
     }
 
     /// The files as the fixer leaves them.
@@ -76,7 +68,7 @@ impl<'a> Draft<'a> {
         }
         let known: Vec<_> = files.keys().map(|name| (self.place(name), name)).collect();
         let read = |path: PathBuf| {
-            let stray = || home::text(path.strip_prefix(self.place("")).unwrap_or(&path));
+            let stray = || path_text(path.strip_prefix(self.place("")).unwrap_or(&path));
             let name = known
                 .iter()
                 .find(|(place, _)| *place == path)
@@ -128,8 +120,8 @@ impl<'a> Draft<'a> {
             .filter_map(|argv| argv.first_mut())
             .filter(|program| *program == "troth")
         {
-            *program =
-                std::env::current_exe().map_or_else(|_| program.clone(), |own| home::text(&own));
+            *program = troth_sys::host::own_program()
+                .map_or_else(|_| program.clone(), |own| path_text(&own));
         }
         let step = |(index, argv): (usize, &Vec<String>)| {
             let words: Vec<_> =
@@ -148,7 +140,7 @@ impl<'a> Draft<'a> {
 
     /// What a proposal wrote goes in as the input `given`, so that nothing in it is ever evaluated.
     fn run(&mut self, name: &str, declared: Value, given: Value, steps: Vec<Value>) -> Attempt<()> {
-        let engine = self.engine;
+        let runtime = self.runtime;
         let file = json!({ "workflow": self.version.workflow.definition.plan.name, "inputs": { "given": declared }, "activities": { name: { "reads": ["given"], "steps": steps } } });
         let workflow = Workflow::load(
             Snapshot::live(self.version.root()).with([(FILE.to_owned(), format!("{file:#}"))]),
@@ -159,22 +151,19 @@ impl<'a> Draft<'a> {
             workdir: Some(self.place("")),
             ..Origin::default()
         };
-        let started = match engine.start_from(
-            &workflow,
-            value::into_map(json!({ "given": given })),
-            origin,
-        ) {
-            Err(error @ Error::Unchecked(_)) => return Ok(Err(error.to_string())),
-            started => started?,
-        };
-        self.case.value.decision.runs.push(started.id().to_owned());
-        self.case.save(engine)?;
-        let run = engine.drive(started, &self.attendant)?;
+        let started =
+            match runtime.start(&workflow, value::into_map(json!({ "given": given })), origin) {
+                Err(error @ Error::Unchecked(_)) => return Ok(Err(error.to_string())),
+                started => started?,
+            };
+        self.case.value.decision.runs.push(started.run().id.clone());
+        self.case.save(&runtime.ledger)?;
+        let run = runtime.drive(started, self.observer)?;
         match run.status() {
             Status::Completed => Ok(Ok(())),
             Status::Running => Err(Error::Interrupted),
             Status::Waiting => {
-                engine.abandon(
+                runtime.abandon(
                     &run.id,
                     "nobody can be asked while a decision is applied".to_owned(),
                 )?;
@@ -193,7 +182,7 @@ impl<'a> Draft<'a> {
     }
 
     fn place(&self, name: &str) -> PathBuf {
-        let original = snapshot::beside("", &home::text(&self.version.root().join(name)));
+        let original = snapshot::beside("", &path_text(&self.version.root().join(name)));
         self.folder.join(original.trim_start_matches('/'))
     }
 
@@ -201,8 +190,9 @@ impl<'a> Draft<'a> {
         _ = fs::remove_dir_all(&self.folder);
         files.iter().try_for_each(|(name, text)| {
             let path = self.place(name);
-            home::create_folder(path.parent().unwrap_or(&self.folder))?;
-            fs::write(&path, text).map_err(Error::io("write", &path))
+            fs::create_dir_all(path.parent().unwrap_or(&self.folder))
+                .and_then(|()| fs::write(&path, text))
+                .map_err(Error::io("write", &path))
         })
     }
 }

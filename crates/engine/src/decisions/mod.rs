@@ -7,27 +7,30 @@ mod propose;
 mod version;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troth_decisions::{Choice, Files, Proposal};
 pub use troth_decisions::{Proof, impact::Verdict, validate::Receipt};
 use troth_machine::{QuestionKind, Refusal};
-use troth_plan::{Value, suggest};
+use troth_plan::{Digest, RunId, Value, suggest};
+use troth_runtime::{
+    report::{OptionReport, QuestionReport},
+    stored::{Storable, Stored},
+};
 
+pub(crate) use self::{apply::apply_answered, propose::propose_by_call};
 pub use self::{
-    apply::Application,
-    impact::{Impact, Window},
+    apply::{Application, apply},
+    impact::{Impact, Window, impact},
+    propose::propose,
     version::diff,
 };
-use crate::{
-    Engine, Error, Reply, Result,
-    report::{OptionReport, QuestionReport},
-    stored::{Kept, Stored},
-};
+use crate::{Error, Ledger, Reply, Result};
 
 const PREFIX: &str = "d-";
 
 /// A stored format, whose JSON keys are also a promise: add to it, and never change it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
     pub id: String,
     pub state: State,
@@ -38,17 +41,19 @@ pub struct Decision {
     pub question: String,
     pub options: Vec<OptionReport>,
     pub proposed_by: String,
+    #[schemars(with = "String")]
     pub proposed_at: Timestamp,
     /// The last one stands.
     pub answers: Vec<Answer>,
     pub applied: Option<Applied>,
     /// The runs of its fixers and checks.
-    pub runs: Vec<String>,
+    pub runs: Vec<RunId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[schemars(rename = "DecisionState")]
 pub enum State {
     Pending,
     Answered,
@@ -56,19 +61,22 @@ pub enum State {
     Closed,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "DecisionAnswer")]
 pub struct Answer {
     pub option: String,
     pub note: String,
     pub by: String,
+    #[schemars(with = "String")]
     pub at: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
+    #[schemars(with = "String")]
     pub at: Timestamp,
-    pub old_digest: String,
-    pub new_digest: String,
+    pub old_digest: Digest,
+    pub new_digest: Digest,
     pub diff: String,
     pub receipt: Value,
 }
@@ -86,7 +94,7 @@ struct Case {
     swap: Option<apply::Swap>,
 }
 
-impl Kept for Case {
+impl Storable for Case {
     const KIND: &str = "decision";
 
     fn group(&self) -> String {
@@ -107,7 +115,7 @@ impl Decision {
 
     pub fn as_question(&self) -> QuestionReport {
         QuestionReport {
-            id: self.id.clone(),
+            id: self.id.as_str().into(),
             kind: QuestionKind::Decision,
             text: self.question.clone(),
             options: self.options.clone(),
@@ -122,71 +130,68 @@ impl Decision {
     }
 }
 
-impl Engine {
-    /// Oldest first.
-    pub fn decisions(&self, state: Option<State>) -> Result<Vec<Decision>> {
-        let cases = Stored::<Case>::all(self, state.map(|state| state.to_string()).as_deref())?;
-        Ok(cases.into_iter().map(|case| case.value.decision).collect())
-    }
+/// Oldest first.
+pub fn list(ledger: &Ledger, state: Option<State>) -> Result<Vec<Decision>> {
+    let cases = Stored::<Case>::all(ledger, state.map(|state| state.to_string()).as_deref())?;
+    Ok(cases.into_iter().map(|case| case.value.decision).collect())
+}
 
-    pub fn decision(&self, id: &str) -> Result<Decision> {
-        Ok(self.case(id)?.value.decision)
-    }
+pub fn find(ledger: &Ledger, id: &str) -> Result<Decision> {
+    Ok(stored_case(ledger, id)?.value.decision)
+}
 
-    /// An answer can be replaced until it has been acted on.
-    pub fn answer_decision(&self, reply: &Reply) -> Result<Decision> {
-        self.amend(&reply.question, |case| {
-            if case.proposal.option(&reply.option).is_none() || !reply.set.is_empty() {
-                let ids = suggest::list(case.proposal.options.iter().map(|option| &option.id));
-                return Err(Refusal::Invalid(format!(
-                    "the decision takes one of the options {ids}, and no values"
-                ))
-                .into());
-            }
-            let answer = Answer {
-                option: reply.option.clone(),
-                note: reply.note.clone(),
-                by: self.user.clone(),
-                at: Timestamp::now(),
-            };
-            case.decision.answers.push(answer);
-            (case.decision.state, case.decision.outcome, case.fixer_attempts) =
-                (State::Answered, None, 0);
-            Ok(())
-        })
-    }
+/// An answer can be replaced until it has been acted on.
+pub fn answer(ledger: &Ledger, user: &str, reply: &Reply) -> Result<Decision> {
+    amend(ledger, &reply.question, |case| {
+        if case.proposal.option(&reply.option).is_none() || !reply.set.is_empty() {
+            let ids = suggest::list(case.proposal.options.iter().map(|option| &option.id));
+            return Err(Refusal::Invalid(format!(
+                "the decision takes one of the options {ids}, and no values"
+            ))
+            .into());
+        }
+        let answer = Answer {
+            option: reply.option.clone(),
+            note: reply.note.clone(),
+            by: user.to_owned(),
+            at: Timestamp::now(),
+        };
+        case.decision.answers.push(answer);
+        (case.decision.state, case.decision.outcome, case.fixer_attempts) =
+            (State::Answered, None, 0);
+        Ok(())
+    })
+}
 
-    pub fn withdraw_decision(&self, id: &str, note: &str) -> Result<Decision> {
-        self.amend(id, |case| {
-            let because = if note.is_empty() { String::new() } else { format!(": {note}") };
-            case.decision.state = State::Closed;
-            case.decision.outcome =
-                Some(format!("withdrawn by {}, with nothing changed{because}", self.user));
-            Ok(())
-        })
-    }
+pub fn withdraw(ledger: &Ledger, user: &str, id: &str, note: &str) -> Result<Decision> {
+    amend(ledger, id, |case| {
+        let because = if note.is_empty() { String::new() } else { format!(": {note}") };
+        case.decision.state = State::Closed;
+        case.decision.outcome = Some(format!("withdrawn by {user}, with nothing changed{because}"));
+        Ok(())
+    })
+}
 
-    fn amend(&self, id: &str, change: impl Fn(&mut Case) -> Result<()>) -> Result<Decision> {
-        loop {
-            let mut case = self.case(id)?;
-            let Decision { state, file, .. } = &case.value.decision;
-            if matches!(state, State::Applied | State::Closed) {
-                return Err(Error::Denied(format!("decision {id} is already {state}")));
-            }
-            if case.value.swap.is_some() {
-                return Err(Error::Denied(format!(
-                    "decision {id} is being applied; if that was interrupted, run `troth decision apply {file}`"
-                )));
-            }
-            change(&mut case.value)?;
-            match case.save(self) {
-                Err(error) if error.is_conflict() => {}
-                saved => return saved.map(|()| case.value.decision),
-            }
+fn amend(ledger: &Ledger, id: &str, change: impl Fn(&mut Case) -> Result<()>) -> Result<Decision> {
+    loop {
+        let mut case = stored_case(ledger, id)?;
+        let Decision { state, file, .. } = &case.value.decision;
+        if matches!(state, State::Applied | State::Closed) {
+            return Err(Error::Denied(format!("decision {id} is already {state}")));
+        }
+        if case.value.swap.is_some() {
+            return Err(Error::Denied(format!(
+                "decision {id} is being applied; if that was interrupted, run `troth decision apply {file}`"
+            )));
+        }
+        change(&mut case.value)?;
+        match case.save(ledger) {
+            Err(error) if error.is_conflict() => {}
+            saved => return saved.map(|()| case.value.decision),
         }
     }
+}
 
-    fn case(&self, id: &str) -> Result<Stored<Case>> {
-        Stored::find(self, id)?.ok_or_else(|| Error::not_found("decision", id))
-    }
+fn stored_case(ledger: &Ledger, id: &str) -> Result<Stored<Case>> {
+    Stored::find(ledger, id)?.ok_or_else(|| Error::not_found("decision", id))
 }

@@ -4,20 +4,19 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use serde_json::json;
+use troth_analysis::Examined;
 use troth_decisions::{
     Action, Choice, Files, Proof, Proposal,
     change::{self, Scope},
     impact::Metric,
 };
 use troth_load::{Reader, Snapshot};
-use troth_machine::{Failure, Outcome, Principal, Run};
-use troth_plan::{Finding, Map, Plan, Project, Type, suggest};
+use troth_machine::{FailureKind, Outcome, Places, Principal};
+use troth_plan::{Finding, Map, Plan, Project, RunId, Type, suggest};
+use troth_runtime::{path_text, random_id, report::OptionReport, stored::Stored};
 
 use super::{Case, Decision, PREFIX, State, version::Version};
-use crate::{
-    Engine, Error, Examined, RUN_ID_LENGTH, Result, drive::derived_id, home, random_id,
-    report::OptionReport, stored::Stored,
-};
+use crate::{Error, Ledger, Result};
 
 /// Where a proposal comes from.
 struct Source<'a> {
@@ -29,101 +28,104 @@ struct Source<'a> {
     id: String,
 }
 
-impl Engine {
-    pub fn propose(&self, file: &Path) -> Result<Decision> {
-        let (name, by) = (&home::text(file), &Principal::User(self.user.clone()));
-        self.take_in(Source {
+pub fn propose(ledger: &Ledger, user: &str, file: &Path) -> Result<Decision> {
+    let (name, by) = (&path_text(file), &Principal::User(user.to_owned()));
+    take_in(
+        ledger,
+        Source {
             snapshot: Snapshot::live(""),
             name,
             folder: file.parent().unwrap_or(file),
             by,
-            id: random_id(RUN_ID_LENGTH)?,
-        })
-    }
+            id: random_id(RunId::LENGTH)?,
+        },
+    )
+}
 
-    /// `core.propose`. A call that is repeated with the same `key` proposes once.
-    pub(crate) fn propose_by_call(
-        &self,
-        run: &Run,
-        by: &Principal,
-        mut args: Map,
-        key: &str,
-    ) -> Result<Outcome> {
-        let (root, name) = (Path::new(&run.start.places.root), "the proposal");
-        let named = args.entry("workflow").or_insert_with(|| run.start.places.file.as_str().into());
-        if !root
-            .join(named.as_str().unwrap_or_default())
-            .canonicalize()
-            .is_ok_and(|file| file.starts_with(root))
-        {
-            return Ok(Failure::new(
-                "`workflow` must be the path of a workflow file in this project",
-            )
+/// `core.propose`. A call that is repeated with the same `key` proposes once.
+pub(crate) fn propose_by_call(
+    ledger: &Ledger,
+    from: &Places,
+    by: &Principal,
+    mut args: Map,
+    key: &str,
+) -> Result<Outcome> {
+    let (root, name) = (Path::new(&from.root), "the proposal");
+    let named = args.entry("workflow").or_insert_with(|| from.file.as_str().into());
+    if !root
+        .join(named.as_str().unwrap_or_default())
+        .canonicalize()
+        .is_ok_and(|file| file.starts_with(root))
+    {
+        return Ok(FailureKind::Evaluation
+            .failure("`workflow` must be the path of a workflow file in this project")
             .into());
+    }
+    let snapshot = Snapshot::default().with([(name.to_owned(), format!("{:#}", json!(args)))]);
+    match take_in(
+        ledger,
+        Source { snapshot, name, folder: root, by, id: RunId::derived(key).to_string() },
+    ) {
+        Ok(Decision { id, state, .. }) => Ok(json!({ "id": id, "state": state }).into()),
+        Err(error @ (Error::Unchecked(_) | Error::Read(_))) => {
+            Ok(FailureKind::Evaluation.failure(error.to_string()).into())
         }
-        let snapshot = Snapshot::default().with([(name.to_owned(), format!("{:#}", json!(args)))]);
-        match self.take_in(Source { snapshot, name, folder: root, by, id: derived_id(key) }) {
-            Ok(Decision { id, state, .. }) => Ok(json!({ "id": id, "state": state }).into()),
-            Err(error @ (Error::Unchecked(_) | Error::Read(_))) => {
-                Ok(Failure::new(error.to_string()).into())
-            }
-            Err(error) => Err(error),
+        Err(error) => Err(error),
+    }
+}
+
+fn take_in(
+    ledger: &Ledger,
+    Source { mut snapshot, name, folder, by, id }: Source<'_>,
+) -> Result<Decision> {
+    let id = format!("{PREFIX}{id}");
+    let (reader, root) = Reader::open(snapshot.read(name)?);
+    let refuse = |findings| Error::from(Examined::new(&snapshot, findings));
+    let (proposal, mut findings) = (Proposal::read(&reader, &root), reader.take_findings());
+    let Some(proposal) = proposal.filter(|_| findings.is_empty()) else {
+        return Err(refuse(findings));
+    };
+
+    let version = Version::open(&folder.join(&proposal.workflow))?;
+    let (mut options, mut base) = (Vec::new(), version.files());
+    for choice in &proposal.options {
+        match preview(&version, &base, choice) {
+            Ok(preview) => options.push(OptionReport {
+                id: choice.id.clone(),
+                label: choice.label.clone(),
+                note_required: false,
+                preview: Some(preview),
+            }),
+            Err(fault) => findings.push(Finding::invalid(
+                choice.span,
+                format!("option `{}` cannot be offered: {fault}", choice.id),
+            )),
         }
     }
-
-    fn take_in(
-        &self,
-        Source { mut snapshot, name, folder, by, id }: Source<'_>,
-    ) -> Result<Decision> {
-        let id = format!("{PREFIX}{id}");
-        let (reader, root) = Reader::open(snapshot.read(name)?);
-        let refuse = |findings| Examined::new(&snapshot, findings).into_error();
-        let (proposal, mut findings) = (Proposal::read(&reader, &root), reader.take_findings());
-        let Some(proposal) = proposal.filter(|_| findings.is_empty()) else {
-            return Err(refuse(findings));
-        };
-
-        let version = Version::open(&folder.join(&proposal.workflow))?;
-        let (mut options, mut base) = (Vec::new(), version.files());
-        for choice in &proposal.options {
-            match preview(&version, &base, choice) {
-                Ok(preview) => options.push(OptionReport {
-                    id: choice.id.clone(),
-                    label: choice.label.clone(),
-                    note_required: false,
-                    preview: Some(preview),
-                }),
-                Err(fault) => findings.push(Finding::invalid(
-                    choice.span,
-                    format!("option `{}` cannot be offered: {fault}", choice.id),
-                )),
-            }
-        }
-        if !findings.is_empty() {
-            return Err(refuse(findings));
-        }
-        let is_scoped = |path: &String| {
-            proposal.options.iter().any(|choice| matches!(&choice.action, Action::TargetedFixer { fixer, .. } if Scope::new(fixer, version.entry()).files.contains(path)))
-        };
-        base.retain(|path, _| path == version.entry() || is_scoped(path));
-        let decision = Decision {
-            id: id.clone(),
-            state: State::Pending,
-            outcome: None,
-            workflow: version.workflow.definition.plan.name.clone(),
-            file: home::text(&version.workflow.file()),
-            question: proposal.question.clone(),
-            options,
-            proposed_by: by.to_string(),
-            proposed_at: Timestamp::now(),
-            answers: Vec::new(),
-            applied: None,
-            runs: Vec::new(),
-        };
-        Stored::new(id.clone(), Case { decision, proposal, base, fixer_attempts: 0, swap: None })
-            .save_once(self)?;
-        self.decision(&id)
+    if !findings.is_empty() {
+        return Err(refuse(findings));
     }
+    let is_scoped = |path: &String| {
+        proposal.options.iter().any(|choice| matches!(&choice.action, Action::TargetedFixer { fixer, .. } if Scope::new(fixer, version.entry()).files.contains(path)))
+    };
+    base.retain(|path, _| path == version.entry() || is_scoped(path));
+    let decision = Decision {
+        id: id.clone(),
+        state: State::Pending,
+        outcome: None,
+        workflow: version.workflow.definition.plan.name.clone(),
+        file: path_text(&version.workflow.file()),
+        question: proposal.question.clone(),
+        options,
+        proposed_by: by.to_string(),
+        proposed_at: Timestamp::now(),
+        answers: Vec::new(),
+        applied: None,
+        runs: Vec::new(),
+    };
+    Stored::new(id.clone(), Case { decision, proposal, base, fixer_attempts: 0, swap: None })
+        .save_once(ledger)?;
+    super::find(ledger, &id)
 }
 
 /// What a person is shown before choosing.

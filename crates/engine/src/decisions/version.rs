@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
+use troth_analysis::Workflow;
 use troth_decisions::{
     Files, Proof,
     validate::{self, Receipt, validate},
 };
 use troth_load::{Snapshot, discover, snapshot, yaml};
 use troth_plan::{FileId, Sources};
+use troth_runtime::path_text;
 
-use crate::{Result, Workflow, home};
+use crate::Result;
 
 pub(super) struct Version {
     pub workflow: Workflow,
@@ -24,7 +26,7 @@ impl Version {
         let (root, entry) = (&workflow.examined.root, &workflow.pinned.entry);
         let (mut tests, mut unreadable) = (Files::new(), Vec::new());
         for path in discover::files(root, discover::TEST)? {
-            let name = home::text(path.strip_prefix(root).unwrap_or(&path));
+            let name = path_text(path.strip_prefix(root).unwrap_or(&path));
             let is_ours = |text: &str| {
                 let tree = yaml::parse_text(FileId::default(), text).0;
                 tree.get("workflow")

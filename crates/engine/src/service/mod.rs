@@ -14,18 +14,17 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use troth_sys::catch_panic;
-
 use troth_load::{ReadError, discover};
 use troth_machine::{Caller, Status};
+use troth_plan::RunId;
+use troth_runtime::path_text;
+use troth_sys::wake::{Bell, Waiter};
 
+pub use self::requests::{Answered, Served};
 use self::watch::Watch;
-pub use self::{
-    requests::{Answered, Served},
-    schedule::{ScheduleReport, Slot},
-};
-use crate::{Attendant, Engine, Error, Result, audit::Verdict, home};
+use crate::{Engine, Error, Ledger, Observer, Result, audit::Verdict, dispatch};
 
+/// How often the clock and the served files are looked at.
 const TICK: Duration = Duration::from_millis(200);
 /// A slot this close to the server's start is not counted as missed.
 const GRACE: SignedDuration = SignedDuration::from_secs(1);
@@ -36,11 +35,12 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 pub struct Service {
     pub engine: Engine,
     pub paths: Vec<PathBuf>,
-    attendant: Arc<dyn Attendant + Send>,
+    observer: Arc<dyn Observer + Send>,
     /// Work in the background by name and version: in progress, or failed at this time.
     jobs: Mutex<HashMap<(String, u64), Option<Instant>>>,
     /// Recent audits of finished runs, and when each was made.
-    verdicts: Mutex<HashMap<String, (Instant, Verdict)>>,
+    verdicts: Mutex<HashMap<RunId, (Instant, Verdict)>>,
+    job_ended: Bell,
     this: Weak<Self>,
 }
 
@@ -48,7 +48,7 @@ impl Service {
     pub fn new(
         engine: Engine,
         paths: &[PathBuf],
-        attendant: Arc<dyn Attendant + Send>,
+        observer: Arc<dyn Observer + Send>,
     ) -> Result<Arc<Self>> {
         let absolute =
             |path: &PathBuf| path.canonicalize().map_err(|cause| ReadError::io(path, cause));
@@ -56,11 +56,16 @@ impl Service {
         Ok(Arc::new_cyclic(|this| Self {
             engine,
             paths,
-            attendant,
+            observer,
             jobs: Mutex::default(),
             verdicts: Mutex::default(),
+            job_ended: Bell::default(),
             this: this.clone(),
         }))
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.engine.ledger()
     }
 
     /// The served workflows.
@@ -77,7 +82,9 @@ impl Service {
         let (mut watch, mut not_ours) = (Watch::default(), HashMap::new());
         let (mut awake_since, mut last_tick) = (Timestamp::now() - GRACE, Timestamp::now());
         let mut last_fault = None;
-        while !self.engine.interrupt.is_requested() {
+        let (interrupt, jobs) = (&self.engine.runtime.interrupt, Waiter::on([&self.job_ended]));
+        let waiter = Waiter::on([interrupt.bell()]);
+        while !interrupt.is_requested() {
             let now = Timestamp::now();
             let pause = now.duration_since(std::mem::replace(&mut last_tick, now));
             if pause > LONGEST_PAUSE || pause.is_negative() {
@@ -91,25 +98,25 @@ impl Service {
             fault
                 .iter()
                 .filter(|_| fault != last_fault)
-                .for_each(|fault| self.attendant.warn(fault));
+                .for_each(|fault| self.observer.warn(fault));
             last_fault = fault;
-            thread::sleep(TICK);
+            waiter.wait(TICK);
         }
         while self.jobs.lock().values().any(Option::is_none) {
-            thread::sleep(TICK / 10);
+            jobs.wait(Duration::MAX);
         }
     }
 
     /// Drives a stored run in the background.
-    fn take_up(&self, run: &str) -> Result<()> {
+    fn take_up(&self, run: &RunId) -> Result<()> {
         // With the length as its version, a job that is just ending does not stand for this one.
-        let (id, length) = (run.to_owned(), self.engine.entry(run)?.head.length);
+        let (id, length) = (run.to_owned(), self.ledger().entry(run)?.head.length);
         self.spawn(format!("run {run}"), length, move |service| {
-            let Self { engine, attendant, .. } = service;
-            if engine.is_for_workers(&engine.opening(&id)?) {
-                engine.hand_over(&engine.run(&id)?, &**attendant).map(drop)
+            let Self { engine, observer, .. } = service;
+            if engine.is_for_workers(&engine.ledger().opening(&id)?) {
+                dispatch::hand_over(engine, &engine.ledger().run(&id)?, &**observer).map(drop)
             } else {
-                engine.resume(&id, &**attendant).map(drop)
+                engine.runtime.try_resume(&id, &**observer).map(drop)
             }
         });
         Ok(())
@@ -117,13 +124,13 @@ impl Service {
 
     fn fire_due(&self, watch: &mut Watch, awake_since: Timestamp) -> Result<()> {
         watch.refresh(self);
-        let scheduled = watch.schedules().map(|(file, _)| home::text(file)).collect();
+        let scheduled = watch.schedules().map(|(file, _)| path_text(file)).collect();
         if watch.scheduled.as_ref() != Some(&scheduled) {
             self.switch_off_others(&scheduled)?;
             watch.scheduled = Some(scheduled);
         }
         for (file, schedule) in watch.schedules() {
-            let (file, schedule) = (home::text(file), schedule.clone());
+            let (file, schedule) = (path_text(file), schedule.clone());
             if self.is_due(&file, &schedule)? {
                 self.spawn(format!("the schedule of {file}"), 0, move |service| {
                     service.fire(&file, &schedule, awake_since)
@@ -133,11 +140,11 @@ impl Service {
         Ok(())
     }
 
-    fn wake_runs(&self, not_ours: &mut HashMap<String, u64>) -> Result<()> {
-        for entry in
-            self.engine.unattended(|entry| not_ours.get(&entry.id) == Some(&entry.head.length))?
-        {
-            match self.engine.topmost(&entry.id).and_then(|top| self.engine.opening(&top)) {
+    fn wake_runs(&self, not_ours: &mut HashMap<RunId, u64>) -> Result<()> {
+        for entry in dispatch::unattended(self.ledger(), |entry| {
+            not_ours.get(&entry.id) == Some(&entry.head.length)
+        })? {
+            match self.ledger().topmost(&entry.id).and_then(|top| self.ledger().opening(&top)) {
                 // An agent in an editor takes its own run up, as an application does its fixer.
                 Ok(top)
                     if self.serves(&top.start.places.file)
@@ -151,11 +158,11 @@ impl Service {
                     self.take_up(&top.id)?
                 }
                 Ok(_) => _ = not_ours.insert(entry.id, entry.head.length),
-                Err(error @ Error::Ledger(troth_ledger::Error::Storage { .. })) => {
+                Err(error) if error.is_storage() => {
                     return Err(error);
                 }
                 Err(error) => {
-                    self.attendant.warn(&format!("run {} cannot be recovered: {error}", entry.id));
+                    self.observer.warn(&format!("run {} cannot be recovered: {error}", entry.id));
                     not_ours.insert(entry.id, entry.head.length);
                 }
             }
@@ -181,14 +188,17 @@ impl Service {
         });
         let Some(service) = self.this.upgrade().filter(|_| !is_held_up) else { return };
         let key = (name.clone(), version);
-        let job = move || match catch_panic(|| work(&service))
-            .unwrap_or_else(|bug| Err(Error::Setup(bug)))
-        {
-            Ok(()) | Err(Error::Interrupted) => _ = service.jobs.lock().remove(&(name, version)),
-            Err(error) => {
-                service.attendant.warn(&format!("{name} cannot go on: {error}"));
-                service.jobs.lock().insert((name, version), Some(Instant::now()));
+        let job = move || {
+            match Error::catching(|| work(&service)) {
+                Ok(()) | Err(Error::Interrupted) => {
+                    _ = service.jobs.lock().remove(&(name, version))
+                }
+                Err(error) => {
+                    service.observer.warn(&format!("{name} cannot go on: {error}"));
+                    service.jobs.lock().insert((name, version), Some(Instant::now()));
+                }
             }
+            service.job_ended.ring();
         };
         jobs.insert(key, thread::Builder::new().spawn(job).err().map(|_| Instant::now()));
     }

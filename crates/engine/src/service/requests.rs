@@ -7,15 +7,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use troth_plan::{Map, digest, suggest};
+use troth_analysis::Workflow;
+use troth_plan::{Map, RunId, digest, suggest};
+use troth_runtime::{Origin, path_text};
 
 use super::Service;
 use crate::{
-    Error, Reply, Result, Workflow,
-    audit::Verdict,
-    decisions::Decision,
-    home,
-    report::{RunFilter, RunSummary},
+    Error, Reply, Result,
+    audit::{self, Verdict},
+    decisions::{self, Decision},
+    lists::{self, RunFilter, RunSummary},
+    starts,
 };
 
 const VERDICT_LASTS: Duration = Duration::from_secs(300);
@@ -28,14 +30,14 @@ pub struct Served {
 }
 
 pub enum Answered {
-    Run(String),
+    Run(RunId),
     Decision(Box<Decision>),
 }
 
 impl Service {
     pub fn workflows(&self) -> Vec<Served> {
         let open = |file: PathBuf| {
-            let workflow = Workflow::open(&file);
+            let workflow = Workflow::open(&file).map_err(Error::from);
             let unnamed = |_| file.file_name().unwrap_or_default().display().to_string();
             Served {
                 id: workflow
@@ -51,7 +53,7 @@ impl Service {
         for served in &mut all {
             if namesakes.get(&served.id) > Some(&1) {
                 served.id +=
-                    &format!("@{}", digest::short(&digest::sha256(home::text(&served.file))));
+                    &format!("@{}", digest::short(&digest::sha256(path_text(&served.file))));
             }
         }
         all
@@ -77,13 +79,16 @@ impl Service {
 
     /// Newest first.
     pub fn history(&self, workflow: &Workflow, most: u32) -> Result<Vec<RunSummary>> {
-        let (name, file) = (workflow.definition.plan.name.clone(), home::text(&workflow.file()));
-        self.engine.runs(&RunFilter {
-            workflow: Some(name),
-            file: Some(file),
-            limit: Some(most),
-            ..RunFilter::default()
-        })
+        let (name, file) = (workflow.definition.plan.name.clone(), path_text(&workflow.file()));
+        lists::runs(
+            self.ledger(),
+            &RunFilter {
+                workflow: Some(name),
+                file: Some(file),
+                limit: Some(most),
+                ..RunFilter::default()
+            },
+        )
     }
 
     /// For lists, which cannot audit every run at every look. An unfinished run has none.
@@ -93,7 +98,7 @@ impl Service {
         if known.is_some() || !run.status.is_final() {
             return Ok(known);
         }
-        let verdict = self.engine.audit(&run.run, &[])?.verdict();
+        let verdict = audit::audit_run(self.ledger(), &run.run, &[])?.verdict();
         self.verdicts.lock().insert(run.run.clone(), (Instant::now(), verdict));
         Ok(Some(verdict))
     }
@@ -104,37 +109,41 @@ impl Service {
         user: &str,
         workflow: &str,
         inputs: impl FnOnce(&Workflow) -> Map,
-    ) -> Result<String> {
-        let engine = self.engine.as_user(user);
-        let started = engine.prepare(&self.workflow(workflow)?.file(), inputs, &*self.attendant)?;
-        let run = engine.record(started, &*self.attendant)?;
+    ) -> Result<RunId> {
+        let runtime = self.engine.runtime.as_user(user);
+        let started = starts::prepare(
+            &runtime,
+            &self.workflow(workflow)?.file(),
+            inputs,
+            Origin::default(),
+            &*self.observer,
+        )?;
+        let run = runtime.record(started, &*self.observer)?;
         self.take_up(&run).map(|()| run)
     }
 
     pub fn answer(&self, user: &str, reply: &Reply) -> Result<Answered> {
-        let engine = self.engine.as_user(user);
         if Decision::is_id(&reply.question) {
-            return Ok(Answered::Decision(engine.answer_decision(reply)?.into()));
+            return Ok(Answered::Decision(decisions::answer(self.ledger(), user, reply)?.into()));
         }
-        let run = engine.answer(reply)?;
+        let run = self.engine.runtime.as_user(user).answer(reply)?;
         self.take_up(&run).map(|()| Answered::Run(run))
     }
 
-    pub fn cancel(&self, user: &str, run: &str, is_forced: bool) -> Result<()> {
-        self.engine.as_user(user).cancel(run, is_forced)?;
-        self.take_up(&self.engine.topmost(run)?)
+    pub fn cancel(&self, user: &str, run: &RunId, is_forced: bool) -> Result<()> {
+        self.take_up(&self.engine.runtime.as_user(user).cancel(run, is_forced)?)
     }
 
-    pub fn resume(&self, user: &str, run: &str) -> Result<()> {
-        let top = self.engine.topmost(run)?;
-        self.engine.as_user(user).retry_stalled(&top)?;
+    pub fn resume(&self, user: &str, run: &RunId) -> Result<()> {
+        let top = self.ledger().topmost(run)?;
+        self.engine.runtime.as_user(user).retry_stalled(&top)?;
         self.take_up(&top)
     }
 
     /// Applies the answered decisions of this one's workflow, without waiting for its next run.
     pub fn apply(&self, user: &str, decision: &str) -> Result<Decision> {
-        let file = PathBuf::from(self.engine.decision(decision)?.file);
-        self.engine.as_user(user).apply_decisions(&file, &*self.attendant)?;
-        self.engine.decision(decision)
+        let file = PathBuf::from(decisions::find(self.ledger(), decision)?.file);
+        decisions::apply(&self.engine.runtime.as_user(user), &file, &*self.observer)?;
+        decisions::find(self.ledger(), decision)
     }
 }

@@ -8,18 +8,20 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use troth_analysis::Workflow;
 use troth_ledger::RunFilter;
-use troth_load::cron::Timetable;
 use troth_machine::{Caller, Status};
-use troth_plan::{Overlap, Schedule};
+use troth_plan::{Overlap, RunId, Schedule};
+use troth_runtime::{
+    Origin,
+    stored::{Storable, Stored},
+};
 
 use super::{LONGEST_PAUSE, Service};
 use crate::{
-    Engine, Error, Result, Workflow,
-    drive::derived_id,
-    home,
-    start::Origin,
-    stored::{Kept, Stored},
+    Error, Ledger, Result,
+    schedules::{Slot, timetable},
+    starts,
 };
 
 const LONGEST_QUEUE: usize = 100;
@@ -43,96 +45,34 @@ impl Cursor {
     }
 }
 
-impl Kept for Cursor {
+impl Storable for Cursor {
     const KIND: &str = "schedule";
-}
-
-/// What became of a slot. A stored format, whose JSON keys are also a promise.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Slot {
-    pub file: String,
-    pub slot: Timestamp,
-    pub run: Option<String>,
-    /// Why it has no run.
-    pub skipped: Option<String>,
-}
-
-impl Kept for Slot {
-    const KIND: &str = "slot";
-
-    fn group(&self) -> String {
-        self.file.clone()
-    }
-}
-
-/// The JSON keys here are a promise.
-#[derive(Debug, Serialize)]
-pub struct ScheduleReport {
-    pub workflow: String,
-    pub file: String,
-    pub cron: String,
-    pub timezone: String,
-    pub next: Vec<Timestamp>,
-    /// The latest, newest first.
-    pub slots: Vec<Slot>,
-}
-
-fn timetable(schedule: &Schedule) -> Result<Timetable> {
-    Timetable::zone(&schedule.timezone)
-        .and_then(|zone| Timetable::new(&schedule.cron, zone))
-        .map_err(Error::Setup)
 }
 
 fn pattern(schedule: &Schedule) -> (String, String) {
     (schedule.cron.clone(), schedule.timezone.clone())
 }
 
-impl Engine {
-    pub fn schedule(&self, workflow: &Workflow) -> Result<Option<ScheduleReport>> {
-        let plan = &workflow.definition.plan;
-        let Some(schedule) = &plan.schedule else { return Ok(None) };
-        let (file, timetable) = (home::text(&workflow.file()), timetable(schedule)?);
-        let next = std::iter::successors(timetable.next_after(Timestamp::now()), |slot| {
-            timetable.next_after(*slot)
-        })
-        .take(3)
-        .collect();
-        let slots = Stored::<Slot>::all(self, Some(&file))?
-            .into_iter()
-            .rev()
-            .take(20)
-            .map(|slot| slot.value)
-            .collect();
-        Ok(Some(ScheduleReport {
-            workflow: plan.name.clone(),
-            file,
-            cron: schedule.cron.clone(),
-            timezone: schedule.timezone.clone(),
-            next,
-            slots,
-        }))
-    }
-
-    fn has_unfinished_run(&self, file: &str) -> Result<bool> {
-        let any = |status| {
-            self.store
-                .runs(&RunFilter {
-                    file: Some(file.to_owned()),
-                    status: Some(status),
-                    limit: Some(1),
-                    ..RunFilter::default()
-                })
-                .map(|runs| !runs.is_empty())
-        };
-        // A run that goes from waiting to running between two looks is caught by the third.
-        Ok(any(Status::Running)? || any(Status::Waiting)? || any(Status::Running)?)
-    }
+fn has_unfinished_run(ledger: &Ledger, file: &str) -> Result<bool> {
+    let any = |status| {
+        ledger
+            .store
+            .runs(&RunFilter {
+                file: Some(file.to_owned()),
+                status: Some(status),
+                limit: Some(1),
+                ..RunFilter::default()
+            })
+            .map(|runs| !runs.is_empty())
+    };
+    // A run that goes from waiting to running between two looks is caught by the third.
+    Ok(any(Status::Running)? || any(Status::Waiting)? || any(Status::Running)?)
 }
 
 impl Service {
     /// A schedule that comes back then starts from that moment, as one whose pattern has changed does.
     pub(super) fn switch_off_others(&self, scheduled: &BTreeSet<String>) -> Result<()> {
-        for mut stored in Stored::<Cursor>::all(&self.engine, None)? {
+        for mut stored in Stored::<Cursor>::all(self.ledger(), None)? {
             let (file, cursor) = (&stored.key, &mut stored.value);
             if self.serves(file)
                 && !scheduled.contains(file)
@@ -142,14 +82,15 @@ impl Service {
                 for slot in std::mem::take(&mut cursor.queue) {
                     self.note_slot(file, slot, Err("the schedule was switched off".to_owned()))?;
                 }
-                stored.save(&self.engine)?;
+                stored.save(self.ledger())?;
             }
         }
         Ok(())
     }
 
     pub(super) fn is_due(&self, file: &str, schedule: &Schedule) -> Result<bool> {
-        let Some(Stored { value: cursor, .. }) = Stored::<Cursor>::find(&self.engine, file)? else {
+        let Some(Stored { value: cursor, .. }) = Stored::<Cursor>::find(self.ledger(), file)?
+        else {
             return Ok(true);
         };
         let has_come = timetable(schedule)?
@@ -158,7 +99,7 @@ impl Service {
         Ok(has_come
             || cursor.is_ahead_of(Timestamp::now())
             || cursor.pattern != pattern(schedule)
-            || (!cursor.queue.is_empty() && !self.engine.has_unfinished_run(file)?))
+            || (!cursor.queue.is_empty() && !has_unfinished_run(self.ledger(), file)?))
     }
 
     /// Slots before `awake_since` passed with no server to fire them.
@@ -168,17 +109,17 @@ impl Service {
         schedule: &Schedule,
         awake_since: Timestamp,
     ) -> Result<()> {
-        let engine = &self.engine;
-        let Some(_lock) = engine.store.try_lock(&format!("schedule of {file}"))? else {
+        let ledger = self.ledger();
+        let Some(_lock) = ledger.try_lock(&format!("schedule of {file}"))? else {
             return Ok(());
         };
         let (now, timetable) = (Timestamp::now(), timetable(schedule)?);
         let fresh = || Cursor { pattern: pattern(schedule), reached: now, queue: VecDeque::new() };
         let mut stored =
-            Stored::find(engine, file)?.unwrap_or_else(|| Stored::new(file.to_owned(), fresh()));
+            Stored::find(ledger, file)?.unwrap_or_else(|| Stored::new(file.to_owned(), fresh()));
         let cursor = &mut stored.value;
         if cursor.is_ahead_of(now) {
-            self.attendant.warn(&format!(
+            self.observer.warn(&format!(
                 "the clock has gone back from {}; the schedule of {file} goes on from now",
                 cursor.reached
             ));
@@ -189,7 +130,7 @@ impl Service {
             (cursor.pattern, cursor.reached) = (pattern(schedule), now.max(cursor.reached));
         }
         while let Some(slot) = cursor.queue.front().copied()
-            && !engine.has_unfinished_run(file)?
+            && !has_unfinished_run(ledger, file)?
         {
             self.start_slot(file, slot)?;
             cursor.queue.pop_front();
@@ -208,14 +149,12 @@ impl Service {
                 )?;
             }
             match schedule.overlap {
-                _ if engine.store.run(&run_id(file, slot))?.is_some() => {
-                    self.start_slot(file, slot)?
-                }
+                _ if ledger.has(&run_id(file, slot))? => self.start_slot(file, slot)?,
                 _ if latest_missed.is_some() && !schedule.catches_up => {
                     self.note_slot(file, slot, Err("no server was running".to_owned()))?
                 }
                 Overlap::Allow => self.start_slot(file, slot)?,
-                _ if cursor.queue.is_empty() && !engine.has_unfinished_run(file)? => {
+                _ if cursor.queue.is_empty() && !has_unfinished_run(ledger, file)? => {
                     self.start_slot(file, slot)?
                 }
                 Overlap::Queue if cursor.queue.len() < LONGEST_QUEUE => {
@@ -232,12 +171,12 @@ impl Service {
             }
             cursor.reached = slot;
         }
-        stored.save(engine)
+        stored.save(ledger)
     }
 
     fn start_slot(&self, file: &str, slot: Timestamp) -> Result<()> {
-        let (engine, id) = (&self.engine, run_id(file, slot));
-        if engine.store.run(&id)?.is_none() {
+        let (runtime, id) = (&self.engine.runtime, run_id(file, slot));
+        if !runtime.ledger.has(&id)? {
             let inputs = |workflow: &Workflow| {
                 workflow
                     .definition
@@ -252,8 +191,8 @@ impl Service {
                 id: Some(id.clone()),
                 ..Origin::default()
             };
-            match engine.prepare_from(Path::new(file), inputs, origin, &*self.attendant) {
-                Ok(started) => _ = engine.record(started, &*self.attendant)?,
+            match starts::prepare(runtime, Path::new(file), inputs, origin, &*self.observer) {
+                Ok(started) => _ = runtime.record(started, &*self.observer)?,
                 Err(error @ (Error::Ledger(_) | Error::Interrupted)) => return Err(error),
                 Err(error) => {
                     return self.note_slot(
@@ -268,19 +207,14 @@ impl Service {
         self.note_slot(file, slot, Ok(id))
     }
 
-    fn note_slot(
-        &self,
-        file: &str,
-        slot: Timestamp,
-        outcome: Result<String, String>,
-    ) -> Result<()> {
+    fn note_slot(&self, file: &str, slot: Timestamp, outcome: Result<RunId, String>) -> Result<()> {
         if let Err(reason) = &outcome {
-            self.attendant.warn(&format!("the slot at {slot} of {file} is skipped: {reason}"));
+            self.observer.warn(&format!("the slot at {slot} of {file} is skipped: {reason}"));
         }
         let record =
             Slot { file: file.to_owned(), slot, run: outcome.clone().ok(), skipped: outcome.err() };
         let key = format!("{slot} {file}");
-        match Stored::<Slot>::find(&self.engine, &key)? {
+        match Stored::<Slot>::find(self.ledger(), &key)? {
             // It was skipped under a clock that was ahead, and has now come.
             Some(mut earlier) if earlier.value.run.is_none() => {
                 earlier.value = record;
@@ -288,10 +222,10 @@ impl Service {
             }
             _ => Stored::new(key, record),
         }
-        .save_once(&self.engine)
+        .save_once(self.ledger())
     }
 }
 
-fn run_id(file: &str, slot: Timestamp) -> String {
-    derived_id(&format!("{slot} {file}"))
+fn run_id(file: &str, slot: Timestamp) -> RunId {
+    RunId::derived(&format!("{slot} {file}"))
 }

@@ -7,10 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use troth_analysis::Workflow;
 use troth_plan::Schedule;
 
 use super::Service;
-use crate::Workflow;
 
 const SEARCH_EVERY: Duration = Duration::from_secs(2);
 
@@ -54,7 +54,7 @@ impl Watch {
             if fault.is_empty() {
                 *schedule = loaded;
             } else {
-                service.attendant.warn(&format!("{} cannot run: {fault}", file.display()));
+                service.observer.warn(&format!("{} cannot run: {fault}", file.display()));
                 // A broken file keeps its slots, so that each is recorded as skipped.
                 *schedule = loaded.or(schedule.take());
             }

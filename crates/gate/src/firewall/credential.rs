@@ -88,13 +88,15 @@ impl Assignment<'_> {
         if path.split(|c: char| !c.is_alphanumeric() && c != '_').any(is_random) {
             return true;
         }
-        let is_code = !part("member").is_empty()
+        let ends_in_digits = path.len() - path.trim_end_matches(|c: char| c.is_ascii_digit()).len();
+        let is_in_a_list_of_settings = self.before.ends_with(';') && self.name.ends_with('=');
+        let is_code = (!part("member").is_empty() && ends_in_digits < 4)
             || !part("opens").is_empty()
             || part("closes").contains([')', ']', '}'])
             || KEYWORDS.contains(&path.to_lowercase().as_str())
-            || (names_one(path) && is_words(path));
+            || (names_one(path) && is_words(path) && !is_in_a_list_of_settings);
         !is_code
-            && (path.contains(|c: char| c.is_ascii_digit()) && path.len() > 5 || self.is_setting())
+            && ((ends_in_digits > 0 && path.len() > 5 && !path.contains('_')) || self.is_setting())
     }
 
     /// Whether a plain word here is a value, as in an environment or a settings file, and not a variable.

@@ -12,12 +12,11 @@ use std::borrow::Cow;
 use serde_json::json;
 use troth_plan::{Map, Value, suggest::count, value};
 
+pub(crate) use self::redact::is_sensitive;
 pub use self::{
     page::{Query, expand},
     redact::{redact_text, redact_value},
 };
-
-pub(crate) use self::redact::is_sensitive;
 
 /// The most bytes of JSON in any view or page.
 pub const BUDGET: usize = 4000;

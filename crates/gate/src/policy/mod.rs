@@ -22,7 +22,7 @@ pub struct Policy {
     /// Or why there is none to ask.
     policies: Result<PolicySet, String>,
     roles: IndexMap<String, Vec<String>>,
-    digest: String,
+    digest: troth_plan::Digest,
     reads_arguments: bool,
 }
 
@@ -64,7 +64,7 @@ impl Policy {
         Self { policies, roles, digest, reads_arguments: text != DEFAULT }
     }
 
-    pub fn digest(&self) -> &str {
+    pub fn digest(&self) -> &troth_plan::Digest {
         &self.digest
     }
 

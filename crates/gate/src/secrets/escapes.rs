@@ -15,7 +15,7 @@ struct Scheme {
 }
 
 #[expect(clippy::expect_used, reason = "the patterns are fixed, and the tests compile them")]
-static SCHEMES: LazyLock<[Scheme; 5]> = LazyLock::new(|| {
+static SCHEMES: LazyLock<[Scheme; 6]> = LazyLock::new(|| {
     let scheme = |pattern: &str, meaning| Scheme {
         escape: Regex::new(&format!("(?-u){pattern}")).expect("a valid pattern"),
         meaning,
@@ -29,8 +29,9 @@ static SCHEMES: LazyLock<[Scheme; 5]> = LazyLock::new(|| {
         scheme("&(?:#[0-9]{1,7}|#[xX][[:xdigit:]]{1,6}|amp|lt|gt|quot|apos);", entity),
         // A quote inside quotes, as shells and as SQL, YAML and CSV write it.
         scheme(r#"'\\''|'"'"'|''|"""#, |escape| Some(escape.get(..1)?.into())),
-        // base64 and hex are wrapped at 60 columns or more.
-        scheme(r"[[:alnum:]+/_-]{60}(\r?\n[ \t]*)", |_| Some(Vec::new())),
+        // Wrapped base64 and hex, and hex with something between its bytes.
+        scheme(r"[[:alnum:]+/_-]{8}(\r?\n[ \t]*)", |_| Some(Vec::new())),
+        scheme(r"[[:xdigit:]]{2}(:|,?\s{1,8}(?:0x)?)", |_| Some(Vec::new())),
     ]
 });
 

@@ -8,7 +8,6 @@ mod tests;
 use std::{borrow::Cow, collections::BTreeMap};
 
 use aho_corasick::AhoCorasick;
-
 use troth_machine::Outcome;
 use troth_plan::{Map, Project, Value, value};
 

@@ -37,6 +37,9 @@ fn masks_whichever_characters_a_program_chose_to_escape() {
         "it%2527s%2520<ü>%252Fa&b%2520😀",
         "it&#x27;s &lt;&#252;&gt;/a&amp;b 😀",
         "69742773203cc3bc3e2f61266220f09f9880",
+        "69 74 27 73 20 3c c3 bc 3e 2f 61 26 62 20 f0 9f\n 98 80",
+        "69:74:27:73:20:3c:c3:bc:3e:2f:61:26:62:20:f0:9f:98:80",
+        "69742773203cc3bc\n3e2f61266220f09f\n9880",
         "69742773203CC3BC3E2F61266220F09F9880",
     ] {
         assert_eq!(

@@ -29,7 +29,7 @@ const MODULES: [&str; 15] = [
 pub struct Image {
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
-    pub digest: String,
+    pub digest: troth_plan::Digest,
 }
 
 impl Image {
@@ -94,7 +94,7 @@ impl Image {
             )?;
             fs::write(folder.join("initramfs"), archive(&files))?;
             let image = Self::measure(folder)?;
-            fs::write(folder.join("digest"), &image.digest).map(|()| image)
+            fs::write(folder.join("digest"), image.digest.as_str()).map(|()| image)
         };
         build().map_err(|cause: io::Error| {
             format!("cannot build the image in `{}`: {cause}", folder.display())
@@ -103,7 +103,7 @@ impl Image {
 
     pub(super) fn open(folder: &Path) -> Result<Self, String> {
         match (Self::measure(folder), fs::read_to_string(folder.join("digest"))) {
-            (Ok(image), Ok(recorded)) if image.digest == recorded => Ok(image),
+            (Ok(image), Ok(recorded)) if image.digest.as_str() == recorded => Ok(image),
             (Ok(_), Ok(_)) => Err("the virtual machine's image has changed since it was built; run `troth lane image`".to_owned()),
             _ => Err("there is no image for the virtual machine; run `troth lane image`".to_owned()),
         }
@@ -111,8 +111,10 @@ impl Image {
 
     fn measure(folder: &Path) -> io::Result<Self> {
         let (kernel, initramfs) = (folder.join("kernel"), folder.join("initramfs"));
-        let digest =
-            sha256(sha256_of(fs::File::open(&kernel)?)? + &sha256_of(fs::File::open(&initramfs)?)?);
+        let digest = sha256(
+            sha256_of(fs::File::open(&kernel)?)?.to_string()
+                + &sha256_of(fs::File::open(&initramfs)?)?,
+        );
         Ok(Self { kernel, initramfs, digest })
     }
 }

@@ -1,7 +1,7 @@
 //! Guests: places where a phase runs. There is never a fallback to the host.
 
 pub mod image;
-pub mod namespace;
+mod namespace;
 mod vm;
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use troth_drivers::Captured;
+use troth_gate::effect::Captured;
 use troth_sys::Bounds;
 
 use crate::workspace::Workspace;
@@ -34,7 +34,7 @@ pub enum Kind {
 }
 
 pub(crate) trait Guest {
-    fn image_digest(&self) -> Option<String> {
+    fn image_digest(&self) -> Option<troth_plan::Digest> {
         None
     }
 
@@ -68,7 +68,7 @@ pub(crate) enum Ending {
 /// Says why the guest cannot start, and how to mend that.
 pub(crate) fn open(kind: Kind, images: &Path) -> Result<Box<dyn Guest>, String> {
     Ok(match kind {
-        Kind::Namespace => Box::new(namespace::Namespace::new()?),
+        Kind::Namespace => Box::new(troth_sandbox::Bubblewrap::find()?),
         Kind::Vm => Box::new(vm::Vm::new(images)?),
     })
 }

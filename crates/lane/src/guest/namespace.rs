@@ -1,40 +1,15 @@
 //! The default guest: Linux namespaces, through bubblewrap.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    sync::LazyLock,
-};
+use std::io;
 
-use troth_drivers::{Captured, command::last_words};
-use troth_sys::{
-    Bounds, Halt,
-    process::{Exit, Program, find_program},
-};
+use troth_gate::effect::Captured;
+use troth_sandbox::Bubblewrap;
+use troth_sys::{Halt, process::Exit};
 
 use super::{Ending, Guest, Phase, STARTED, Share, toolchain};
 use crate::workspace::Workspace;
 
-const REMEDY: &str = "it needs user namespaces: see `sysctl kernel.unprivileged_userns_clone`, `user.max_user_namespaces` \
-    and `kernel.apparmor_restrict_unprivileged_userns`, or a container's seccomp profile";
-
-pub(super) struct Namespace(PathBuf);
-
-impl Namespace {
-    pub(super) fn new() -> Result<Self, String> {
-        let missing = "`bwrap` is not installed; install the package `bubblewrap`";
-        find_program("bwrap", Path::new("")).map(Self).ok_or_else(|| missing.to_owned())
-    }
-
-    /// Root would otherwise keep its capabilities, and could mount its way out.
-    fn command(&self) -> Program {
-        let mut command = Program::new(&self.0);
-        command.args(["--unshare-pid", "--cap-drop", "ALL"]);
-        command
-    }
-}
-
-impl Guest for Namespace {
+impl Guest for Bubblewrap {
     fn run(
         &self,
         phase: &Phase<'_>,
@@ -103,10 +78,7 @@ impl Guest for Namespace {
             Exit::Halted(Halt::TimedOut(_)) => Ending::Timeout,
             Exit::Halted(Halt::Stopped) => Ending::Broken("the lane was stopped".to_owned()),
             Exit::Code(1) if first.starts_with(b"bwrap:") && !marker.exists() => {
-                Ending::Broken(format!(
-                    "the guest cannot start{}; {REMEDY}",
-                    last_words(&String::from_utf8_lossy(&first))
-                ))
+                Ending::Broken(Bubblewrap::complaint("the guest", &first))
             }
             Exit::Code(code) => Ending::Exited(code),
             Exit::Signal(signal) => {
@@ -114,29 +86,4 @@ impl Guest for Namespace {
             }
         })
     }
-}
-
-static WORKING: LazyLock<Result<Namespace, String>> = LazyLock::new(|| {
-    let namespace = Namespace::new()?;
-    let (mut command, mut said) = (namespace.command(), Vec::new());
-    command.args(["--dev-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]).env_clear();
-    let listen = |_, bytes: &[u8]| said.extend(bytes);
-    match command.spawn().and_then(|trial| trial.finish(&[], &Bounds::until(Vec::new()), listen)) {
-        Ok(Exit::Code(0)) => Ok(namespace),
-        Ok(_) => Err(format!(
-            "bubblewrap cannot start{}; {REMEDY}",
-            last_words(&String::from_utf8_lossy(&said))
-        )),
-        Err(error) => Err(format!("cannot run `bwrap`: {error}")),
-    }
-});
-
-/// Bubblewrap's command with its usual options, or why it does not work here.
-pub(crate) fn bubblewrap() -> Result<Program, String> {
-    Ok(WORKING.as_ref()?.command())
-}
-
-/// Where bubblewrap is, or why it does not work here.
-pub fn probe() -> Result<PathBuf, String> {
-    Ok(WORKING.as_ref()?.0.clone())
 }

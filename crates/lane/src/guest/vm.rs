@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use troth_drivers::{Captured, command::last_words};
+use troth_gate::effect::{Captured, last_words};
 use troth_sys::{
     Halt,
     process::{Exit, Program, Stream, find_program},
@@ -38,7 +38,7 @@ impl Vm {
 }
 
 impl Guest for Vm {
-    fn image_digest(&self) -> Option<String> {
+    fn image_digest(&self) -> Option<troth_plan::Digest> {
         Some(self.image.digest.clone())
     }
 

@@ -9,6 +9,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio_postgres::types::ToSql;
+use troth_plan::{Digest, RunId};
 
 use self::{
     address::Address,
@@ -16,8 +17,8 @@ use self::{
     leases::Leases,
 };
 use crate::{
-    Append, Document, Error, Head, Lock, OpenQuestion, Result, Row, RunEntry, RunFilter, Shelf,
-    Store,
+    Append, Document, Error, Head, Lock, OpenQuestion, Result, Row, RunEntry, RunFilter,
+    SharedFiles, Store,
 };
 
 pub struct Postgres {
@@ -87,17 +88,21 @@ impl Store for Postgres {
             .map_err(|fault| self.client.failure(fault.message))
     }
 
+    fn revision(&self) -> Result<String> {
+        Ok(self.client.value("SELECT pg_current_snapshot()::text", &[])?.unwrap_or_default())
+    }
+
     fn append(&self, Append { entry, rows, blobs, questions, lease }: Append) -> Result<()> {
         let sql = "SELECT troth.append(
             ROW(NULL, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)::troth.runs, $14, $15, $16, $17, $18, $19, $20, $21)";
         let (hashes, bodies): (Vec<_>, Vec<_>) =
-            rows.into_iter().map(|row| (row.hash, row.body)).unzip();
+            rows.into_iter().map(|row| (row.hash.to_string(), row.body)).unzip();
         let (digests, blobs): (Vec<_>, Vec<_>) =
-            blobs.into_iter().map(|blob| (blob.digest, blob.bytes)).unzip();
+            blobs.into_iter().map(|blob| (blob.digest.to_string(), blob.bytes)).unzip();
         let (question_ids, questions): (Option<Vec<_>>, Option<Vec<_>>) = questions
             .map(|open| {
                 open.iter()
-                    .map(|each| (each.id.clone(), serde_json::json!(each).to_string()))
+                    .map(|each| (each.id.to_string(), serde_json::json!(each).to_string()))
                     .unzip()
             })
             .unzip();
@@ -117,10 +122,10 @@ impl Store for Postgres {
                 return Ok(Vec::new());
             }
             let run: [&(dyn ToSql + Sync); _] = [
-                id,
+                &id.as_str(),
                 workflow,
                 file,
-                digest,
+                &digest.as_str(),
                 is_listed,
                 &status,
                 &started_at,
@@ -129,7 +134,7 @@ impl Store for Postgres {
                 cost_usd,
                 &worked_ms,
                 &length,
-                &head.hash,
+                &head.hash.as_str(),
             ];
             let more: [&(dyn ToSql + Sync); _] =
                 [&epoch, &is_retry, &hashes, &bodies, &digests, &blobs, &question_ids, &questions];
@@ -145,28 +150,29 @@ impl Store for Postgres {
         }
     }
 
-    fn rows(&self, run: &str, range: Range<u64>) -> Result<Vec<Row>> {
+    fn rows(&self, run: &RunId, range: Range<u64>) -> Result<Vec<Row>> {
         let sql = "SELECT seq, hash, body FROM troth.events WHERE run = $1 AND seq >= $2 AND seq < $3 ORDER BY seq";
         self.select(sql, &[&plain(run), &(range.start as i64), &(range.end as i64)], |row| {
             Ok(Row {
                 seq: count(row, "seq")?,
-                hash: row.try_get("hash")?,
+                hash: text(row, "hash")?,
                 body: row.try_get("body")?,
             })
         })
     }
 
-    fn blob(&self, digest: &str) -> Result<Option<Vec<u8>>> {
+    fn blob(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
         self.client.value("SELECT bytes FROM troth.blobs WHERE digest = $1", &[&plain(digest)])
     }
 
-    fn run(&self, id: &str) -> Result<Option<RunEntry>> {
+    fn run(&self, id: &RunId) -> Result<Option<RunEntry>> {
         Ok(self.select(&format!("{SELECT_RUNS} WHERE id = $1"), &[&plain(id)], run_entry)?.pop())
     }
 
     fn runs(&self, filter: &RunFilter) -> Result<Vec<RunEntry>> {
         let [before, workflow, file] =
-            [&filter.before, &filter.workflow, &filter.file].map(|text| text.as_deref().map(plain));
+            [filter.before.as_deref(), filter.workflow.as_deref(), filter.file.as_deref()]
+                .map(|text| text.map(plain));
         let (status, due_by) =
             (filter.status.map(<&str>::from), filter.due_by.map(Timestamp::as_millisecond));
         let tests: [(&str, Option<&(dyn ToSql + Sync)>); _] = [
@@ -197,15 +203,20 @@ impl Store for Postgres {
     fn questions(&self) -> Result<Vec<OpenQuestion>> {
         self.select("SELECT run, workflow, body FROM troth.questions ORDER BY key", &[], |row| {
             Ok(OpenQuestion {
-                run: row.try_get("run")?,
+                run: text(row, "run")?,
                 workflow: row.try_get("workflow")?,
                 question: serde_json::from_str(row.try_get("body")?)?,
             })
         })
     }
 
-    fn forget(&self, runs: &[String]) -> Result<()> {
-        self.client.query("SELECT troth.forget($1)", &[&runs]).map(drop)
+    fn forget(&self, runs: &[RunId]) -> Result<()> {
+        self.client
+            .query(
+                "SELECT troth.forget($1)",
+                &[&runs.iter().map(RunId::as_str).collect::<Vec<_>>()],
+            )
+            .map(drop)
     }
 
     fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
@@ -284,25 +295,25 @@ impl Store for Postgres {
         })
     }
 
-    fn shelf(&self) -> Option<&dyn Shelf> {
+    fn shared_files(&self) -> Option<&dyn SharedFiles> {
         Some(self)
     }
 }
 
-impl Shelf for Postgres {
-    fn put_part(&self, run: &str, path: &str, number: u32, bytes: &[u8]) -> Result<()> {
+impl SharedFiles for Postgres {
+    fn put_part(&self, run: &RunId, path: &str, number: u32, bytes: &[u8]) -> Result<()> {
         let sql = "INSERT INTO troth.files VALUES ($1, $2, $3, $4) ON CONFLICT (run, path, part) DO UPDATE SET bytes = $4";
-        self.client.query(sql, &[&run, &path, &i64::from(number), &bytes]).map(drop)
+        self.client.query(sql, &[&run.as_str(), &path, &i64::from(number), &bytes]).map(drop)
     }
 
-    fn part(&self, run: &str, path: &str, number: u32) -> Result<Option<Vec<u8>>> {
+    fn part(&self, run: &RunId, path: &str, number: u32) -> Result<Option<Vec<u8>>> {
         self.client.value(
             "SELECT bytes FROM troth.files WHERE run = $1 AND path = $2 AND part = $3",
-            &[&run, &path, &i64::from(number)],
+            &[&run.as_str(), &path, &i64::from(number)],
         )
     }
 
-    fn paths(&self, run: &str) -> Result<Vec<String>> {
+    fn paths(&self, run: &RunId) -> Result<Vec<String>> {
         self.select(
             "SELECT path FROM troth.files WHERE run = $1 AND part = 0 ORDER BY path",
             &[&plain(run)],
@@ -314,6 +325,10 @@ impl Shelf for Postgres {
 const SELECT_RUNS: &str = "SELECT id, workflow, file, digest, is_listed, status, started_at, updated_at, wake_at, cost_usd, worked_ms, length, hash FROM troth.runs";
 const SELECT_DOCUMENTS: &str =
     r#"SELECT key, "group", version, body FROM troth.documents WHERE kind = $1"#;
+
+fn text<T: From<String>>(row: &tokio_postgres::Row, column: &str) -> Read<T> {
+    Ok(row.try_get::<_, String>(column)?.into())
+}
 
 fn count(row: &tokio_postgres::Row, column: &str) -> Read<u64> {
     Ok(row.try_get::<_, i64>(column)?.try_into()?)
@@ -330,10 +345,10 @@ fn document(row: &tokio_postgres::Row) -> Read<Document> {
 
 fn run_entry(row: &tokio_postgres::Row) -> Read<RunEntry> {
     Ok(RunEntry {
-        id: row.try_get("id")?,
+        id: text(row, "id")?,
         workflow: row.try_get("workflow")?,
         file: row.try_get("file")?,
-        digest: row.try_get("digest")?,
+        digest: text(row, "digest")?,
         is_listed: row.try_get("is_listed")?,
         status: row.try_get::<_, &str>("status")?.parse()?,
         started_at: Timestamp::from_millisecond(row.try_get("started_at")?)?,
@@ -344,6 +359,6 @@ fn run_entry(row: &tokio_postgres::Row) -> Read<RunEntry> {
             .transpose()?,
         cost_usd: row.try_get("cost_usd")?,
         worked: Duration::from_millis(count(row, "worked_ms")?),
-        head: Head { length: count(row, "length")?, hash: row.try_get("hash")? },
+        head: Head { length: count(row, "length")?, hash: text(row, "hash")? },
     })
 }

@@ -79,19 +79,20 @@ fn write(
     if !index(transaction, entry, entry.head.length - rows.len() as u64)? {
         return Ok(false);
     }
+    let run = entry.id.as_str();
     let mut insert = transaction
         .prepare_cached("INSERT INTO events (run, seq, hash, body) VALUES (?1, ?2, ?3, ?4)")?;
     for row in rows {
-        insert.execute(params![entry.id, row.seq, row.hash, row.body])?;
+        insert.execute(params![run, row.seq, row.hash.as_str(), row.body])?;
     }
     for blob in blobs {
         transaction
             .prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?1, ?2)")?
-            .execute(params![blob.digest, blob.bytes])?;
+            .execute(params![blob.digest.as_str(), blob.bytes])?;
         if blob.digest != entry.digest {
             transaction
                 .prepare_cached("INSERT OR IGNORE INTO holdings VALUES (?1, ?2)")?
-                .execute([&entry.id, &blob.digest])?;
+                .execute([run, &blob.digest])?;
         }
     }
     if let Some(questions) = questions {
@@ -100,14 +101,14 @@ fn write(
                 .to_string();
         let close =
             "DELETE FROM questions WHERE run = ?1 AND id NOT IN (SELECT value FROM json_each(?2))";
-        transaction.prepare_cached(close)?.execute([&entry.id, &open])?;
+        transaction.prepare_cached(close)?.execute([run, &open])?;
         for question in questions {
             let body = serde_json::json!(question).to_string();
             let sql =
                 "INSERT OR IGNORE INTO questions (id, run, workflow, body) VALUES (?1, ?2, ?3, ?4)";
             transaction.prepare_cached(sql)?.execute([
-                &question.id,
-                &entry.id,
+                question.id.as_str(),
+                run,
                 &entry.workflow,
                 &body,
             ])?;
@@ -118,6 +119,7 @@ fn write(
 
 fn index(transaction: &Transaction<'_>, entry: &RunEntry, expected: u64) -> rusqlite::Result<bool> {
     let RunEntry { id, workflow, file, digest, is_listed, cost_usd, head, .. } = entry;
+    let [id, digest, hash] = [id.as_str(), digest, &head.hash];
     let status = <&str>::from(entry.status);
     let [started_at, updated_at] =
         [entry.started_at, entry.updated_at].map(Timestamp::as_millisecond);
@@ -140,7 +142,7 @@ fn index(transaction: &Transaction<'_>, entry: &RunEntry, expected: u64) -> rusq
             cost_usd,
             worked_ms,
             head.length,
-            head.hash
+            hash
         ];
         return Ok(transaction.prepare_cached(&sql)?.execute(values)? == 1);
     }
@@ -158,7 +160,7 @@ fn index(transaction: &Transaction<'_>, entry: &RunEntry, expected: u64) -> rusq
         cost_usd,
         worked_ms,
         head.length,
-        head.hash
+        hash
     ])?;
     // Setting an indexed column rewrites its index page, even to the same value.
     if !is_same_state {

@@ -2,9 +2,10 @@
 
 use std::{
     fs,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
+
+use troth_sys::files::identity;
 
 /// The database and its log, each with the device and inode that it had when it was opened.
 pub(super) struct Files([(PathBuf, Option<(u64, u64)>); 2]);
@@ -26,10 +27,6 @@ impl Files {
             Err("it was deleted, emptied or replaced while Troth had it open")
         }
     }
-}
-
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
 /// Whether SQLite would begin a new database there.

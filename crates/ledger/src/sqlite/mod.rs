@@ -16,8 +16,7 @@ use parking_lot::Mutex;
 use rusqlite::{
     Connection, OptionalExtension, Params, ToSql, TransactionBehavior, params, types::Type,
 };
-
-use troth_plan::digest::sha256;
+use troth_plan::{Digest, RunId, digest::sha256};
 use troth_sys::lock::Locks;
 
 use self::files::Files;
@@ -84,16 +83,24 @@ impl Store for Sqlite {
     }
 
     fn ping(&self) -> Result<()> {
-        self.run("").map(drop)
+        self.run(&RunId::default()).map(drop)
+    }
+
+    fn revision(&self) -> Result<String> {
+        Ok(self
+            .select("PRAGMA data_version", [], |row| row.get::<_, i64>(0))?
+            .iter()
+            .map(i64::to_string)
+            .collect())
     }
 
     fn append(&self, append: Append) -> Result<()> {
         self.commit_together(append)
     }
 
-    fn rows(&self, run: &str, range: Range<u64>) -> Result<Vec<Row>> {
+    fn rows(&self, run: &RunId, range: Range<u64>) -> Result<Vec<Row>> {
         let sql = "SELECT seq, hash, body FROM events WHERE run = ?1 AND seq >= ?2 AND seq < ?3 ORDER BY seq";
-        self.select(sql, params![run, range.start, range.end], |row| {
+        self.select(sql, params![run.as_str(), range.start, range.end], |row| {
             // Damage is for the chain to report, so any stored type is read as text.
             let text = |column| {
                 Ok::<_, rusqlite::Error>(
@@ -101,31 +108,36 @@ impl Store for Sqlite {
                         .into_owned(),
                 )
             };
-            Ok(Row { seq: row.get(0)?, hash: text(1)?, body: text(2)? })
+            Ok(Row { seq: row.get(0)?, hash: text(1)?.into(), body: text(2)? })
         })
     }
 
-    fn blob(&self, digest: &str) -> Result<Option<Vec<u8>>> {
+    fn blob(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
         let sql = "SELECT CAST(bytes AS BLOB) FROM blobs WHERE digest = ?1";
         self.with(|connection| {
-            connection.prepare_cached(sql)?.query_row([digest], |row| row.get(0)).optional()
+            connection
+                .prepare_cached(sql)?
+                .query_row([digest.as_str()], |row| row.get(0))
+                .optional()
         })
     }
 
-    fn run(&self, id: &str) -> Result<Option<RunEntry>> {
+    fn run(&self, id: &RunId) -> Result<Option<RunEntry>> {
         Ok(self
-            .select(&format!("SELECT {RUN_COLUMNS} FROM runs WHERE id = ?1"), [id], run_entry)?
+            .select(
+                &format!("SELECT {RUN_COLUMNS} FROM runs WHERE id = ?1"),
+                [id.as_str()],
+                run_entry,
+            )?
             .pop())
     }
 
     fn runs(&self, filter: &RunFilter) -> Result<Vec<RunEntry>> {
         let (status, due_by) =
             (filter.status.map(<&str>::from), filter.due_by.map(Timestamp::as_millisecond));
+        let before = filter.before.as_deref();
         let tests: [(&str, Option<&dyn ToSql>); 6] = [
-            (
-                "key < (SELECT key FROM runs WHERE id = ?)",
-                filter.before.as_ref().map(|each| each as _),
-            ),
+            ("key < (SELECT key FROM runs WHERE id = ?)", before.as_ref().map(|each| each as _)),
             ("status = ?", status.as_ref().map(|each| each as _)),
             ("workflow = ?", filter.workflow.as_ref().map(|each| each as _)),
             ("file = ?", filter.file.as_ref().map(|each| each as _)),
@@ -146,14 +158,18 @@ impl Store for Sqlite {
         self.select(sql, [], |row| {
             let question = serde_json::from_str(&row.get::<_, String>(2)?)
                 .map_err(|error| unreadable(2, error))?;
-            Ok(OpenQuestion { run: row.get(0)?, workflow: row.get(1)?, question })
+            Ok(OpenQuestion {
+                run: row.get::<_, String>(0)?.into(),
+                workflow: row.get(1)?,
+                question,
+            })
         })
     }
 
-    fn forget(&self, runs: &[String]) -> Result<()> {
+    fn forget(&self, runs: &[RunId]) -> Result<()> {
         self.with(|connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            for run in runs {
+            for run in runs.iter().map(RunId::as_str) {
                 if transaction.execute("DELETE FROM runs WHERE id = ?1 AND status NOT IN ('running', 'waiting')", [run])? == 1 {
                     transaction.execute("DELETE FROM events WHERE run = ?1", [run])?;
                     transaction.execute("DELETE FROM holdings WHERE run = ?1", [run])?;
@@ -246,10 +262,10 @@ fn document(row: &rusqlite::Row<'_>) -> rusqlite::Result<Document> {
 fn run_entry(row: &rusqlite::Row<'_>) -> rusqlite::Result<RunEntry> {
     let time = |millis| Timestamp::from_millisecond(millis).unwrap_or_default();
     Ok(RunEntry {
-        id: row.get(0)?,
+        id: row.get::<_, String>(0)?.into(),
         workflow: row.get(1)?,
         file: row.get(2)?,
-        digest: row.get(3)?,
+        digest: row.get::<_, String>(3)?.into(),
         is_listed: row.get(4)?,
         status: row.get::<_, String>(5)?.parse().map_err(|error| unreadable(5, error))?,
         started_at: time(row.get(6)?),
@@ -257,7 +273,7 @@ fn run_entry(row: &rusqlite::Row<'_>) -> rusqlite::Result<RunEntry> {
         wake_at: row.get::<_, Option<i64>>(8)?.map(time),
         cost_usd: row.get(9)?,
         worked: Duration::from_millis(row.get(10)?),
-        head: Head { length: row.get(11)?, hash: row.get(12)? },
+        head: Head { length: row.get(11)?, hash: row.get::<_, String>(12)?.into() },
     })
 }
 

@@ -68,8 +68,11 @@ impl Corpus {
         }
     }
 
-    pub fn pinned(files: BTreeMap<String, String>) -> Self {
-        Self { pinned: Some(files), ..Self::open(Snapshot::default()) }
+    pub fn pinned(mut pinned: crate::Pinned) -> Self {
+        Self {
+            pinned: Some(std::mem::take(&mut pinned.files)),
+            ..Self::open(Snapshot::pinned(pinned))
+        }
     }
 
     pub(super) fn sources(&self) -> troth_plan::Sources {

@@ -45,7 +45,7 @@ impl Corpus {
                 files.insert(path, text);
             }
         }
-        Ok(Pinned { entry: id.to_owned(), files, is_corpus: true })
+        Ok(Pinned { entry: id.to_owned(), files, is_corpus: true, language: Default::default() })
     }
 
     /// An error among the findings means that the workflow does not load.

@@ -10,7 +10,7 @@ pub(super) fn scalar(value: &Value, is_in_flow: bool) -> String {
             && !text.ends_with([' ', ':'])
             && ![": ", " #"].iter().any(|mark| text.contains(mark))
             && !text.contains(|c: char| c.is_control() || (is_in_flow && ",[]{}".contains(c)))
-            && yaml::resolve(text.to_owned()).is_string()
+            && yaml::resolve(text.to_owned(), Default::default()).is_string()
     };
     value.as_str().filter(|text| is_plain(text)).map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use troth_plan::{
-    Agent, Capability, Finding, Harness, Named, Notify, Permissions, Plan, Project, Type,
+    Agent, Capability, Finding, HarnessKind, Named, Notify, Permissions, Plan, Project, Type,
 };
 
 use crate::{ReadError, Reader, Snapshot, native, yaml::Node};
@@ -110,7 +110,7 @@ fn agent(reader: &Reader, node: &Node) -> Option<Agent> {
         reader.fields(node, "an agent", &["harness", "command", "args", "model", "confine"]);
     let command = fields.get("command").map(|node| fixed_command(reader, node)).unwrap_or_default();
     let harness = match (fields.get("harness"), fields.get("command")) {
-        (None, Some(_)) => Harness::Command,
+        (None, Some(_)) => HarnessKind::Command,
         (None, None) => reader.lacks(&fields, "`harness` or `command`")?,
         (harness, _) => reader.word(harness, &["claude-code", "codex"])?.parse().ok()?,
     };

@@ -4,8 +4,8 @@ use troth_plan::{Map, Value, builtin, value};
 
 use super::Refusal;
 use crate::{
-    Call, Event, Failure, Offer, Outcome, Output, Question, QuestionKind, Trace, Verdict,
-    next::step::At, option, run::Phase, scope::StrandScope,
+    Call, Event, Failure, FailureKind, Offer, Outcome, Output, Question, QuestionKind, Trace,
+    Verdict, next::step::At, option, run::Phase, scope::StrandScope,
 };
 
 pub(super) fn by_step(at: &At<'_>, call: Box<Call>, verdict: Verdict) -> Vec<Event> {
@@ -14,7 +14,7 @@ pub(super) fn by_step(at: &At<'_>, call: Box<Call>, verdict: Verdict) -> Vec<Eve
         Verdict::Allow => vec![Event::CallStarted { site, call }],
         Verdict::NeedsApproval => vec![approval(at, call)],
         Verdict::Deny(reason) => {
-            let failed = at.fail(Failure::new(reason.clone()));
+            let failed = at.fail(FailureKind::Denied.failure(reason.clone()));
             vec![Event::CallDenied { site, call, reason }, failed]
         }
     }
@@ -101,9 +101,10 @@ pub(super) fn settle(at: &At<'_>, outcome: Outcome, mut trace: Trace) -> Event {
             }
             Ok(other) => return other,
             // The effect has happened, so it is retried only where that is safe.
-            Err(message) => {
-                Failure { details: command_details(&output.value), ..Failure::in_doubt(message) }
-            }
+            Err(message) => Failure {
+                details: command_details(&output.value),
+                ..FailureKind::Evaluation.in_doubt(message)
+            },
         },
         Outcome::Failed(failure) => failure,
         Outcome::Suspended { child } => {
@@ -112,7 +113,7 @@ pub(super) fn settle(at: &At<'_>, outcome: Outcome, mut trace: Trace) -> Event {
         Outcome::Stalled(remedy) if at.run.phase == Phase::Working => {
             return at.ask_in_doubt(Some(&remedy));
         }
-        Outcome::Stalled(remedy) => Failure::new(remedy),
+        Outcome::Stalled(remedy) => FailureKind::Setup.failure(remedy),
     };
     trace.error.get_or_insert_with(|| failure.message.clone());
     match at.step.effect() {

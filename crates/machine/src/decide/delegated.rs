@@ -1,7 +1,9 @@
 //! A delegated run: its agents do the work and choose the moves, and the machine holds them to the
 //! graph, the contracts and the checkpoints. Each refusal says what would be accepted.
 
-use troth_plan::{Activity, Delegation, Map, StepKind, Value, all_steps, suggest, value};
+use troth_plan::{
+    Activity, Delegation, Map, QuestionId, StepKind, Value, all_steps, suggest, value,
+};
 
 use super::{Command, Refusal};
 use crate::{
@@ -44,7 +46,7 @@ pub(super) fn decide(run: &Run, command: Command) -> Result<Vec<Event>, Refusal>
             })?;
             let visit = run.visits.get(&activity.name).copied().unwrap_or_default();
             let question = Question {
-                id: format!("{}-q{}", run.id, run.asked + 1),
+                id: QuestionId::new(&run.id, run.asked + 1),
                 kind: QuestionKind::Ask,
                 site: Site {
                     activity: activity.name.clone(),

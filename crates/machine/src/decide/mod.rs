@@ -7,7 +7,7 @@ mod delegated;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use troth_check::Checked;
-use troth_plan::{Map, bind_arguments, value};
+use troth_plan::{Map, QuestionId, RunId, bind_arguments, value};
 
 pub use self::delegated::Relay;
 use crate::{
@@ -54,7 +54,7 @@ pub enum Command {
     Resume,
     /// These child runs have been cancelled, and cannot end without a person.
     AwaitChildren {
-        children: Vec<String>,
+        children: Vec<RunId>,
     },
     Cancel {
         reason: String,
@@ -78,7 +78,7 @@ pub enum Refusal {
     #[error("the run has already ended: it is {0}")]
     Finished(Status),
     #[error("question `{0}` is not open; it has been answered, or its run has moved on")]
-    NotOpen(String),
+    NotOpen(QuestionId),
     #[error("step `{0}` is no longer in progress")]
     StepOver(String),
     #[error("{0}")]

@@ -100,7 +100,8 @@ fn wind_down(run: &Run, now: Timestamp) -> Option<Event> {
     if let Some(strand) =
         run.strands.values().find(|strand| matches!(strand.state, State::Interrupted))
     {
-        let failure = crate::Failure::in_doubt("it was interrupted, and its outcome is unknown");
+        let failure =
+            crate::FailureKind::Stopped.in_doubt("it was interrupted, and its outcome is unknown");
         return Some(step::At::new(run, strand, now)?.fail(failure));
     }
     if run.strands.values().any(|strand| matches!(strand.state, State::Calling)) {

@@ -5,15 +5,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 use troth_plan::{
-    Ask, Effect, Map, Step, StepKind, Value,
+    Ask, Effect, Map, QuestionId, Step, StepKind, Value,
     limits::{DEFAULT_RUN_STEPS, ELEMENTS},
     value,
 };
 
 use super::{Next, Request, limit};
 use crate::{
-    Answer, Deadline, Event, Failure, Offer, Question, QuestionKind, Recovery, Run, Site, Trace,
-    option,
+    Answer, Deadline, Event, Failure, FailureKind, Offer, Question, QuestionKind, Recovery, Run,
+    Site, Trace, option,
     run::Phase,
     scope::StrandScope,
     strand::{Bodies, State, Strand},
@@ -61,7 +61,9 @@ impl<'a> At<'a> {
                 .map(|(question, answer)| self.act_on(question, answer).map(Next::Record))?,
             State::Calling | State::Waiting(_) | State::Leaving(_) | State::Failed => return None,
         };
-        Some(progress.unwrap_or_else(|message| Next::Record(self.fail(Failure::new(message)))))
+        Some(progress.unwrap_or_else(|message| {
+            Next::Record(self.fail(FailureKind::Evaluation.failure(message)))
+        }))
     }
 
     fn begin(&self) -> Progress<Next> {
@@ -73,7 +75,7 @@ impl<'a> At<'a> {
                 // `on_error` speaks of the effect, and no effect has been decided on.
                 Err(message) => {
                     return Ok(Next::Record(self.failed(
-                        Failure::new(message),
+                        FailureKind::Evaluation.failure(message),
                         Recovery::Fatal,
                         None,
                     )));
@@ -188,7 +190,7 @@ impl<'a> At<'a> {
         };
         match self.run.scope(body).values(collect) {
             Ok(collected) => Event::BodyFinished { site: self.site.clone(), index, collected },
-            Err(message) => self.fail(Failure::new(message)),
+            Err(message) => self.fail(FailureKind::Evaluation.failure(message)),
         }
     }
 
@@ -245,7 +247,7 @@ impl<'a> At<'a> {
         text: String,
         options: Vec<Offer>,
     ) -> Question {
-        let id = format!("{}-q{}", self.run.id, self.run.asked + 1);
+        let id = QuestionId::new(&self.run.id, self.run.asked + 1);
         let site = self.site.clone();
         Question {
             id,
@@ -271,7 +273,9 @@ impl<'a> At<'a> {
                 let chosen = ask.options.iter().filter(|option| option.id == answer.option);
                 self.finish(scope, scope.assign(Map::new(), chosen.flat_map(|option| &option.set))?)
             }
-            (_, QuestionKind::Approval) => Err(format!("{} denied the call{because}", answer.by)),
+            (_, QuestionKind::Approval) => Ok(self.fail(
+                FailureKind::Denied.failure(format!("{} denied the call{because}", answer.by)),
+            )),
             _ if answer.option == option::DONE => {
                 let needs_no_result = |entry: &&troth_plan::expr::Entry| {
                     !answer.set.contains_key(&entry.name)
@@ -282,7 +286,9 @@ impl<'a> At<'a> {
                     .assign(answer.set.clone(), self.step.set.iter().filter(needs_no_result))?;
                 Ok(Event::StepFinished { site: self.site.clone(), writes, trace: None })
             }
-            _ => Err(format!("{} marked it as failed{because}", answer.by)),
+            _ => Ok(self.fail(
+                FailureKind::Stopped.failure(format!("{} marked it as failed{because}", answer.by)),
+            )),
         }
     }
 

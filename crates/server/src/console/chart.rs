@@ -1,7 +1,7 @@
 //! Column charts, a column for each run. The labels are HTML, so they keep their size on a phone.
 
 use maud::{Markup, html};
-use troth_engine::words::millis;
+use troth_analysis::words::millis;
 
 use super::parts::address;
 

@@ -1,10 +1,8 @@
 //! Decisions: what was decided, what was done about it, and what that did.
 
 use maud::{Markup, html};
-use troth_engine::{
-    decisions::{Decision, Impact, State, Window},
-    words::dollars,
-};
+use troth_analysis::words::dollars;
+use troth_engine::decisions::{Decision, Impact, State, Window};
 
 use super::{
     chart::{self, Column},
@@ -17,10 +15,12 @@ use crate::http::{Outcome, Request};
 const PER_PAGE: usize = 25;
 
 pub(super) fn list(request: &Request) -> Outcome {
-    let (all, from): (_, usize) =
-        (request.engine().decisions(None)?, request.parsed("from")?.unwrap_or_default());
+    let (all, from): (_, usize) = (
+        troth_engine::decisions::list(request.ledger(), None)?,
+        request.parsed("from")?.unwrap_or_default(),
+    );
     let row = |decision: &Decision| {
-        let impact = request.engine().impact(&decision.id)?;
+        let impact = troth_engine::decisions::impact(request.ledger(), &decision.id)?;
         Ok([
             html! { a href=(address("decisions", &decision.id)) { (decision.question) } small.quiet { (decision.workflow) " · " (time(decision.proposed_at)) } },
             html! { (badge(decision.state)) small.wide { (message(decision.outcome.as_deref().unwrap_or_default())) } },
@@ -39,7 +39,7 @@ pub(super) fn list(request: &Request) -> Outcome {
 }
 
 pub(super) fn page(request: &Request) -> Outcome {
-    let decision = request.engine().decision(request.parameter("decision"))?;
+    let decision = troth_engine::decisions::find(request.ledger(), request.parameter("decision"))?;
     let is_open = matches!(decision.state, State::Pending | State::Answered);
     let action = |name: &str, button| {
         form(request, &format!("{}/{name}", address("decisions", &decision.id)), button)
@@ -58,7 +58,7 @@ pub(super) fn page(request: &Request) -> Outcome {
         @if decision.state == State::Pending { (inbox::question(request, &decision.as_question())) }
         @else { div.card #answers { (answers(&decision)) } }
         section #action { h2 { "2. Action taken" } div.card { (taken(&decision)) } }
-        section #impact { h2 { "3. Impact" } (impact(&request.engine().impact(&decision.id)?)) }
+        section #impact { h2 { "3. Impact" } (impact(&troth_engine::decisions::impact(request.ledger(), &decision.id)?)) }
     };
     Ok(Page::new(Section::Decisions, &decision.id).live(is_open).render(request, body))
 }
@@ -122,9 +122,11 @@ pub(super) fn apply(request: &Request) -> Outcome {
 }
 
 pub(super) fn withdraw(request: &Request) -> Outcome {
-    request
-        .engine()
-        .as_user(request.user())
-        .withdraw_decision(request.parameter("decision"), "")?;
+    troth_engine::decisions::withdraw(
+        request.ledger(),
+        request.user(),
+        request.parameter("decision"),
+        "",
+    )?;
     Ok(go_back(request))
 }

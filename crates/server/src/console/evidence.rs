@@ -1,11 +1,11 @@
 //! Whether a run kept to its plan: the audit, lanes' evidence and agents' transcripts.
 
 use maud::{Markup, html};
+use troth_analysis::words::millis;
 use troth_engine::{
     audit::{Report, Verdict},
-    exhibits::{LaneExhibit, Voice},
-    timeline::Kept,
-    words::millis,
+    evidence::{LaneEvidence, Voice},
+    timeline::Transcript,
 };
 use troth_machine::Status;
 use troth_plan::{digest::short, suggest::count};
@@ -46,11 +46,11 @@ pub(super) fn audit(report: &Report, status: Status) -> Markup {
     }
 }
 
-pub(super) fn lanes(exhibits: &[LaneExhibit]) -> Markup {
-    html! { @if !exhibits.is_empty() { section #lanes { h2 { "Lanes" } @for exhibit in exhibits { (lane(exhibit)) } } } }
+pub(super) fn lanes(lanes: &[LaneEvidence]) -> Markup {
+    html! { @if !lanes.is_empty() { section #lanes { h2 { "Lanes" } @for lane in lanes { (lane_card(lane)) } } } }
 }
 
-fn lane(LaneExhibit { evidence_dir, evidence, verification, logs }: &LaneExhibit) -> Markup {
+fn lane_card(LaneEvidence { evidence_dir, evidence, verification, logs }: &LaneEvidence) -> Markup {
     let seal = match (verification.verified, verification.problems.is_empty()) {
         (true, _) => "verified",
         (false, true) => "unknown signer",
@@ -78,7 +78,7 @@ fn lane(LaneExhibit { evidence_dir, evidence, verification, logs }: &LaneExhibit
     }
 }
 
-pub(super) fn transcripts(run: &str, kept: &[Kept]) -> Markup {
+pub(super) fn transcripts(run: &str, kept: &[Transcript]) -> Markup {
     html! {
         @if !kept.is_empty() {
             section #transcripts {
@@ -97,10 +97,14 @@ pub(super) fn transcripts(run: &str, kept: &[Kept]) -> Markup {
 }
 
 pub(super) fn transcript(request: &Request) -> Outcome {
-    let run = request.parameter("run");
+    let run = &request.run();
     let [number, from] = ["number", "from"].map(|name| request.parsed(name));
-    let dialogue =
-        request.engine().dialogue(run, number?.unwrap_or_default(), from?.unwrap_or_default())?;
+    let dialogue = troth_engine::evidence::dialogue(
+        request.ledger(),
+        run,
+        number?.unwrap_or_default(),
+        from?.unwrap_or_default(),
+    )?;
     let body = html! {
         h1 { "Transcript of " (dialogue.step) }
         p.quiet { "In run " (run_link(run)) }

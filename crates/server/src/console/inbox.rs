@@ -2,14 +2,15 @@
 
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
+use troth_analysis::words::dollars;
 use troth_engine::{
     Reply,
-    report::{Inbox, QuestionReport, RunFilter},
+    lists::{Inbox, RunFilter},
     service::Answered,
-    words::dollars,
 };
 use troth_machine::{QuestionKind, Status};
 use troth_plan::{Value, suggest::count};
+use troth_runtime::report::QuestionReport;
 
 use super::{
     go_back, go_to,
@@ -24,7 +25,7 @@ const LATEST_RUNS: usize = 10;
 const MOST_COUNTED: u32 = 500;
 
 pub(super) fn page(request: &Request) -> Outcome {
-    let Inbox { questions, unapplied } = request.engine().inbox()?;
+    let Inbox { questions, unapplied } = troth_engine::lists::inbox(request.ledger())?;
     let from: usize = request.parsed("from")?.unwrap_or_default();
     let next = from.saturating_add(QUESTIONS_PER_PAGE);
     let body = html! {
@@ -46,8 +47,10 @@ pub(super) fn page(request: &Request) -> Outcome {
 }
 
 fn recent(request: &Request) -> Outcome<Markup> {
-    let all =
-        request.engine().runs(&RunFilter { limit: Some(MOST_COUNTED), ..RunFilter::default() })?;
+    let all = troth_engine::lists::runs(
+        request.ledger(),
+        &RunFilter { limit: Some(MOST_COUNTED), ..RunFilter::default() },
+    )?;
     let since = Timestamp::now() - SignedDuration::from_hours(24);
     let today: Vec<_> = all.iter().filter(|run| run.started_at >= since).collect();
     let with = |statuses: &[Status]| {
@@ -126,7 +129,7 @@ pub(super) fn answer(request: &Request) -> Outcome {
         Ok((name.trim().to_owned(), value.to_owned()))
     };
     let reply = Reply {
-        question: request.parameter("question").to_owned(),
+        question: request.parameter("question").into(),
         option: request.field("option"),
         note: request.field("note"),
         set: request

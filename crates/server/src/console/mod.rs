@@ -23,7 +23,7 @@ use self::layout::{Page, Section};
 use crate::http::{Access, Outcome, Problem, Request, Route};
 
 pub(crate) fn routes() -> impl Iterator<Item = Route> {
-    let get = |path, handle| Route { method: Method::GET, path, access: Access::Console, handle };
+    let get = |path, handle| Route::new(Method::GET, path, Access::Console, handle);
     let post = |path, handle| Route { method: Method::POST, ..get(path, handle) };
     [
         get("/", inbox::page),

@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
-
 use troth_machine::Status;
 use troth_plan::{Definition, Map, Value, value};
 

@@ -2,12 +2,10 @@
 
 use axum::{http::StatusCode, response::IntoResponse};
 use maud::{Markup, html};
-use troth_engine::{
-    report::RunReport,
-    words::{dollars, millis},
-};
+use troth_analysis::words::{dollars, millis};
 use troth_machine::{Caller, Status};
 use troth_plan::digest::short;
+use troth_runtime::report::RunReport;
 
 use super::{
     evidence, go_back, inbox,
@@ -21,14 +19,17 @@ use crate::{
 };
 
 pub(super) fn page(request: &Request) -> Outcome {
-    let (engine, id) = (request.engine(), request.parameter("run"));
-    let tag = format!("\"{}\"", engine.revision(id)?);
+    let (ledger, id) = (request.ledger(), &request.run());
+    let tag = format!("\"{}\"", troth_engine::lists::revision(ledger, id)?);
     if request.header("if-none-match") == Some(&tag) {
         return Ok(StatusCode::NOT_MODIFIED.into_response());
     }
-    let run = engine.run(id)?;
-    let (report, story, audit) =
-        (engine.report_on(&run)?, engine.timeline(id)?, engine.audit(id, &[])?);
+    let run = ledger.run(id)?;
+    let (report, story, audit) = (
+        troth_runtime::report::of(ledger, &run)?,
+        troth_engine::timeline::of(ledger, id)?,
+        troth_engine::audit::audit_run(ledger, id, &[])?,
+    );
     let body = html! {
         div.heading #title {
             h1 { (report.workflow) " " span.id.quiet { (id) } }
@@ -45,7 +46,7 @@ pub(super) fn page(request: &Request) -> Outcome {
             section { h2 { "Timeline" } (timeline::steps(&run, &story)) }
         }
         section #audit { (evidence::audit(&audit, report.status)) }
-        (evidence::lanes(&engine.lane_exhibits(id)?))
+        (evidence::lanes(&troth_engine::evidence::lanes(ledger, id)?))
         (evidence::transcripts(id, &story.transcripts))
         (timeline::answers(&story.answers))
         (timeline::changes(&story.changes))
@@ -95,15 +96,11 @@ fn summary(report: &RunReport) -> Markup {
 }
 
 pub(super) fn cancel(request: &Request) -> Outcome {
-    request.service().cancel(
-        request.user(),
-        request.parameter("run"),
-        !request.field("force").is_empty(),
-    )?;
+    request.service().cancel(request.user(), &request.run(), !request.field("force").is_empty())?;
     Ok(go_back(request))
 }
 
 pub(super) fn resume(request: &Request) -> Outcome {
-    request.service().resume(request.user(), request.parameter("run"))?;
+    request.service().resume(request.user(), &request.run())?;
     Ok(go_back(request))
 }

@@ -2,11 +2,8 @@
 
 use maud::{Markup, html};
 use strum::VariantNames;
-use troth_engine::{
-    audit::Verdict,
-    report::RunSummary,
-    words::{dollars, millis},
-};
+use troth_analysis::words::{dollars, millis};
+use troth_engine::{audit::Verdict, lists::RunSummary};
 use troth_machine::Status;
 
 use super::{

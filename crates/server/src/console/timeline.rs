@@ -2,10 +2,8 @@
 
 use jiff::Timestamp;
 use maud::{Markup, html};
-use troth_engine::{
-    timeline::{Answered, Change, Ruling, StepSpan, Timeline},
-    words::{dollars, millis},
-};
+use troth_analysis::words::{dollars, millis};
+use troth_engine::timeline::{Answered, Change, Ruling, StepSpan, Timeline};
 use troth_machine::Run;
 use troth_plan::{suggest::count, value};
 

@@ -1,12 +1,8 @@
 //! The served workflows, and starting a run of one.
 
 use maud::{Markup, html};
-use troth_engine::{
-    Workflow, findings,
-    report::RunSummary,
-    service::{ScheduleReport, Served},
-    words::{self, dollars},
-};
+use troth_analysis::{Workflow, findings, words, words::dollars};
+use troth_engine::{lists::RunSummary, schedules::ScheduleReport, service::Served};
 use troth_plan::{Activity, Declaration, Type, digest::short, suggest::count, value};
 
 use super::{
@@ -51,8 +47,8 @@ fn row(request: &Request, Served { id, workflow, .. }: Served) -> Outcome<[Marku
         }
     };
     let last = request.service().history(&workflow, 1)?.pop();
-    let next =
-        request.engine().schedule(&workflow)?.and_then(|schedule| schedule.next.first().copied());
+    let next = troth_engine::schedules::report(request.ledger(), &workflow)?
+        .and_then(|schedule| schedule.next.first().copied());
     let worst = workflow.examined.findings.iter().map(|finding| finding.severity).max();
     Ok([
         html! { a href=(address("workflows", &id)) { (id) } small.quiet { (workflow.definition.plan.description.as_deref().unwrap_or_default()) } },
@@ -85,7 +81,7 @@ pub(super) fn page(request: &Request) -> Outcome {
                 (table(["Activity", "Reads", "Writes"], plan.activities.values().map(contract)))
             }
         }
-        @if let Some(report) = request.engine().schedule(&workflow)? { section #schedule { (schedule(&report)) } }
+        @if let Some(report) = troth_engine::schedules::report(request.ledger(), &workflow)? { section #schedule { (schedule(&report)) } }
         section #history {
             h2 { "Runs" }
             @if history.is_empty() { (empty("It has not run yet.")) }
@@ -157,7 +153,7 @@ fn input(name: &str, declared: &Declaration) -> Markup {
 }
 
 fn schedule(report: &ScheduleReport) -> Markup {
-    let slot = |slot: &troth_engine::service::Slot| {
+    let slot = |slot: &troth_engine::schedules::Slot| {
         [
             time(slot.slot),
             slot.run.as_deref().map_or_else(

@@ -1,159 +1,153 @@
-//! The JSON API. Its paths and keys are a promise.
+//! The JSON API. Its paths and keys are a promise, and its OpenAPI document is made from the types here.
+
+use std::{path::PathBuf, sync::Arc};
 
 use axum::http::{Method, StatusCode};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use troth_analysis::{Workflow, findings};
 use troth_engine::{
-    Reply, Workflow, findings,
-    report::{self, RunFilter, RunSummary},
-    service::{Answered, Served},
+    Reply, audit,
+    decisions::{self, Decision},
+    evidence::{self, Dialogue, LaneEvidence},
+    lists::{self, EventEntry, RunFilter, RunSummary},
+    schedules::{self, ScheduleReport},
+    service::{self, Served},
+    timeline,
 };
-use troth_plan::{Activity, Map, Type, Value, value};
+use troth_plan::{Activity, Declarations, Digest, Map, RunId, Type, Value, value};
+use troth_runtime::report::{self, RunReport};
 
 use super::{
-    Access, Outcome, Problem, Request, Route, exchange::json as reply, openapi, with_status,
+    Outcome, Problem, Request,
+    openapi::{self, Operation},
 };
 use crate::graph;
 
 const PAGE: u32 = 50;
 const LARGEST_PAGE: u32 = 1000;
 
-pub(super) struct Operation {
-    pub method: Method,
-    pub path: &'static str,
-    pub summary: &'static str,
-    pub query: &'static [&'static str],
-    /// The names of schemas in the OpenAPI document.
-    pub takes: Option<&'static str>,
-    pub gives: &'static str,
-    pub status: StatusCode,
-    handle: fn(&Request) -> Outcome,
-}
-
 pub(super) fn operations() -> Vec<Operation> {
     vec![
-        get("/api/v1/openapi.json", "This document", "Object", |_| Ok(reply(&openapi::document()))),
-        get("/api/v1/inbox", "List the open questions", "Inbox", |request| {
-            Ok(reply(&request.engine().inbox()?))
+        get("/api/v1/openapi.json", "This document", |_| Ok(openapi::document(&operations()))),
+        get("/api/v1/inbox", "List the open questions", |request| {
+            Ok(lists::inbox(request.ledger())?)
         }),
-        Operation {
-            takes: Some("Answer"),
-            ..post(
-                "/api/v1/questions/{question}/answer",
-                "Answer a question or a decision",
-                "Answered",
-                answer,
-            )
-        },
-        Operation {
-            query: &["status", "workflow", "before", "limit"],
-            ..get("/api/v1/runs", "List runs, newest first", "Runs", |request| {
-                Ok(reply(&page_of_runs(request)?))
-            })
-        },
-        Operation {
-            takes: Some("Start"),
-            status: StatusCode::CREATED,
-            ..post("/api/v1/runs", "Start a run", "Run", start)
-        },
-        get("/api/v1/runs/{run}", "Show a run", "Run", show),
-        post("/api/v1/runs/{run}/cancel", "Cancel a run", "Run", cancel),
-        post("/api/v1/runs/{run}/resume", "Continue a run", "Run", resume),
-        get("/api/v1/runs/{run}/events", "List a run's events", "Events", events),
+        post("/api/v1/questions/{question}/answer", "Answer a question or a decision", answer)
+            .taking::<Answer>(),
+        get("/api/v1/runs", "List runs, newest first", page_of_runs)
+            .with_query(&["status", "workflow", "before", "limit"]),
+        Operation::new(Method::POST, "/api/v1/runs", "Start a run", StatusCode::CREATED, start)
+            .taking::<Start>(),
+        get("/api/v1/runs/{run}", "Show a run", |request| show(request, &request.run())),
+        post("/api/v1/runs/{run}/cancel", "Cancel a run", cancel).perhaps_taking::<Cancel>(),
+        post("/api/v1/runs/{run}/resume", "Continue a run", |request| {
+            request.service().resume(request.user(), &request.run())?;
+            show(request, &request.run())
+        }),
+        get("/api/v1/runs/{run}/events", "List a run's events", |request| {
+            Ok(Events { events: lists::events(&request.ledger().records(&request.run())?) })
+        }),
         get(
             "/api/v1/runs/{run}/timeline",
             "Show steps, changes, rulings, answers and transcripts",
-            "Timeline",
-            timeline,
+            |request| Ok(timeline::of(request.ledger(), &request.run())?),
         ),
-        get("/api/v1/runs/{run}/audit", "Audit a run", "Audit", |request| {
-            Ok(reply(&request.engine().audit(request.parameter("run"), &[])?))
+        get("/api/v1/runs/{run}/audit", "Audit a run", |request| {
+            Ok(audit::audit_run(request.ledger(), &request.run(), &[])?)
         }),
-        get("/api/v1/runs/{run}/lanes", "Show lane evidence and logs", "Lanes", lanes),
-        Operation {
-            query: &["from"],
-            ..get(
-                "/api/v1/runs/{run}/transcripts/{number}",
-                "Read a transcript",
-                "Dialogue",
-                transcript,
-            )
-        },
-        get("/api/v1/workflows", "List the served workflows", "Workflows", workflows),
-        get(
-            "/api/v1/workflows/{workflow}",
-            "Show a workflow, with its latest runs",
-            "Workflow",
-            workflow,
-        ),
-        get("/api/v1/decisions", "List decisions", "Decisions", |request| {
-            Ok(reply(&json!({ "decisions": request.engine().decisions(None)? })))
+        get("/api/v1/runs/{run}/lanes", "Show lane evidence and logs", |request| {
+            Ok(Lanes { lanes: evidence::lanes(request.ledger(), &request.run())? })
         }),
-        get("/api/v1/decisions/{decision}", "Show a decision", "Decision", |request| {
-            Ok(reply(&request.engine().decision(request.parameter("decision"))?))
+        get("/api/v1/runs/{run}/transcripts/{number}", "Read a transcript", transcript)
+            .with_query(&["from"]),
+        get("/api/v1/workflows", "List the served workflows", |request| {
+            Ok(Workflows {
+                workflows: request
+                    .service()
+                    .workflows()
+                    .into_iter()
+                    .map(WorkflowSummary::from)
+                    .collect(),
+            })
+        }),
+        get("/api/v1/workflows/{workflow}", "Show a workflow, with its latest runs", workflow),
+        get("/api/v1/decisions", "List decisions", |request| {
+            Ok(Decisions { decisions: decisions::list(request.ledger(), None)? })
+        }),
+        get("/api/v1/decisions/{decision}", "Show a decision", |request| {
+            Ok(decisions::find(request.ledger(), request.parameter("decision"))?)
         }),
         get(
             "/api/v1/decisions/{decision}/impact",
             "Compare the runs before and after",
-            "Impact",
-            impact,
+            |request| Ok(decisions::impact(request.ledger(), request.parameter("decision"))?),
         ),
         post(
             "/api/v1/decisions/{decision}/apply",
             "Apply its workflow's answered decisions now",
-            "Decision",
-            apply,
+            |request| Ok(request.service().apply(request.user(), request.parameter("decision"))?),
         ),
         post(
             "/api/v1/decisions/{decision}/withdraw",
             "Close a decision that has not been applied",
-            "Decision",
-            withdraw,
+            |request| {
+                Ok(decisions::withdraw(
+                    request.ledger(),
+                    request.user(),
+                    request.parameter("decision"),
+                    "",
+                )?)
+            },
         ),
-        get("/api/v1/me", "Say whose the token is", "Me", |request| {
-            Ok(reply(&json!({ "user": request.user() })))
+        get("/api/v1/me", "Say whose the token is", |request| {
+            Ok(Me { user: request.user().to_owned() })
         }),
     ]
 }
 
-fn get(
+fn get<T: Serialize + JsonSchema + 'static>(
     path: &'static str,
     summary: &'static str,
-    gives: &'static str,
-    handle: fn(&Request) -> Outcome,
+    handle: fn(&Request) -> Outcome<T>,
 ) -> Operation {
-    Operation {
-        method: Method::GET,
-        path,
-        summary,
-        query: &[],
-        takes: None,
-        gives,
-        status: StatusCode::OK,
-        handle,
-    }
+    Operation::new(Method::GET, path, summary, StatusCode::OK, handle)
 }
 
-fn post(
+fn post<T: Serialize + JsonSchema + 'static>(
     path: &'static str,
     summary: &'static str,
-    gives: &'static str,
-    handle: fn(&Request) -> Outcome,
+    handle: fn(&Request) -> Outcome<T>,
 ) -> Operation {
-    Operation { method: Method::POST, ..get(path, summary, gives, handle) }
+    Operation::new(Method::POST, path, summary, StatusCode::OK, handle)
 }
 
-impl Operation {
-    pub(super) fn route(self) -> Route {
-        Route { method: self.method, path: self.path, access: Access::Api, handle: self.handle }
-    }
+#[derive(Serialize, JsonSchema)]
+struct Events {
+    events: Vec<EventEntry>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+struct Lanes {
+    lanes: Vec<LaneEvidence>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Decisions {
+    decisions: Vec<Decision>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Me {
+    user: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Runs")]
 pub(crate) struct PageOfRuns {
     pub runs: Vec<RunSummary>,
     /// The `before` of the next page.
-    pub next: Option<String>,
+    pub next: Option<RunId>,
 }
 
 pub(crate) fn page_of_runs(request: &Request) -> Outcome<PageOfRuns> {
@@ -168,135 +162,153 @@ pub(crate) fn page_of_runs(request: &Request) -> Outcome<PageOfRuns> {
         limit: Some(limit + 1),
         ..RunFilter::default()
     };
-    let mut runs = request.engine().runs(&filter)?;
+    let mut runs = lists::runs(request.ledger(), &filter)?;
     let has_more = runs.len() > limit as usize;
     runs.truncate(limit as usize);
     Ok(PageOfRuns { next: runs.last().filter(|_| has_more).map(|last| last.run.clone()), runs })
 }
 
-fn answer(request: &Request) -> Outcome {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Body {
-        option: String,
-        #[serde(default)]
-        note: String,
-        #[serde(default)]
-        set: Map,
-    }
-    let Body { option, note, set } = request.json()?;
+fn show(request: &Request, run: &RunId) -> Outcome<RunReport> {
+    Ok(report::of(request.ledger(), &request.ledger().run(run)?)?)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Answer {
+    option: String,
+    #[serde(default)]
+    note: String,
+    #[serde(default)]
+    set: Map,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Answered {
+    Run(Box<RunReport>),
+    Decision(Box<Decision>),
+}
+
+fn answer(request: &Request) -> Outcome<Answered> {
+    let Answer { option, note, set } = request.json()?;
     let set =
         set.iter().map(|(name, each)| (name.clone(), value::text(each).into_owned())).collect();
     let given = Reply {
-        question: request.parameter("question").to_owned(),
+        question: request.parameter("question").into(),
         option,
         note,
         set,
         ..Reply::default()
     };
     Ok(match request.service().answer(request.user(), &given)? {
-        Answered::Run(run) => reply(&request.engine().report(&run)?),
-        Answered::Decision(decision) => reply(&decision),
+        service::Answered::Run(run) => Answered::Run(show(request, &run)?.into()),
+        service::Answered::Decision(decision) => Answered::Decision(decision),
     })
 }
 
-fn start(request: &Request) -> Outcome {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Body {
-        workflow: String,
-        #[serde(default)]
-        inputs: Map,
-    }
-    let Body { workflow, inputs } = request.json()?;
-    let run = request.service().start(request.user(), &workflow, |_| inputs)?;
-    Ok(with_status(reply(&request.engine().report(&run)?), StatusCode::CREATED))
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Start {
+    workflow: String,
+    #[serde(default)]
+    inputs: Map,
 }
 
-fn show(request: &Request) -> Outcome {
-    Ok(reply(&request.engine().report(request.parameter("run"))?))
+fn start(request: &Request) -> Outcome<RunReport> {
+    let Start { workflow, inputs } = request.json()?;
+    show(request, &request.service().start(request.user(), &workflow, |_| inputs)?)
 }
 
-fn cancel(request: &Request) -> Outcome {
-    // Any body was accepted before there was `force`.
-    let is_forced =
-        request.json::<Value>().is_ok_and(|body| body.get("force") == Some(&Value::Bool(true)));
-    request.service().cancel(request.user(), request.parameter("run"), is_forced)?;
-    show(request)
+#[derive(Default, Deserialize, JsonSchema)]
+struct Cancel {
+    /// Do without `finally`, or cut it short.
+    #[serde(default)]
+    force: bool,
 }
 
-fn resume(request: &Request) -> Outcome {
-    request.service().resume(request.user(), request.parameter("run"))?;
-    show(request)
+fn cancel(request: &Request) -> Outcome<RunReport> {
+    // It takes any body, or none.
+    let Cancel { force } = request.json().unwrap_or_default();
+    request.service().cancel(request.user(), &request.run(), force)?;
+    show(request, &request.run())
 }
 
-fn events(request: &Request) -> Outcome {
-    Ok(reply(
-        &json!({ "events": report::events(&request.engine().records(request.parameter("run"))?) }),
-    ))
-}
-
-fn timeline(request: &Request) -> Outcome {
-    Ok(reply(&request.engine().timeline(request.parameter("run"))?))
-}
-
-fn lanes(request: &Request) -> Outcome {
-    Ok(reply(&json!({ "lanes": request.engine().lane_exhibits(request.parameter("run"))? })))
-}
-
-fn transcript(request: &Request) -> Outcome {
+fn transcript(request: &Request) -> Outcome<Dialogue> {
     let (number, from) = (
         request.parsed("number")?.unwrap_or_default(),
         request.parsed("from")?.unwrap_or_default(),
     );
-    Ok(reply(&request.engine().dialogue(request.parameter("run"), number, from)?))
+    Ok(evidence::dialogue(request.ledger(), &request.run(), number, from)?)
 }
 
-fn workflows(request: &Request) -> Outcome {
-    let describe = |Served { id, file, workflow }: Served| {
+#[derive(Serialize, JsonSchema)]
+struct Workflows {
+    workflows: Vec<WorkflowSummary>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct WorkflowSummary {
+    id: String,
+    file: PathBuf,
+    description: Option<String>,
+    error: Option<String>,
+}
+
+impl From<Served> for WorkflowSummary {
+    fn from(Served { id, file, workflow }: Served) -> Self {
         let error =
             workflow.as_ref().map_or_else(ToString::to_string, |each| each.examined.first_error());
         let description = workflow.ok().and_then(|each| each.definition.plan.description.clone());
-        json!({ "id": id, "file": file, "description": description, "error": (!error.is_empty()).then_some(error) })
-    };
-    Ok(reply(
-        &json!({ "workflows": request.service().workflows().into_iter().map(describe).collect::<Vec<_>>() }),
-    ))
+        Self { id, file, description, error: (!error.is_empty()).then_some(error) }
+    }
 }
 
-fn workflow(request: &Request) -> Outcome {
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Workflow")]
+struct WorkflowDetails {
+    id: String,
+    file: PathBuf,
+    digest: Digest,
+    description: Option<String>,
+    /// As a JSON Schema.
+    inputs: Map,
+    activities: Vec<Contract>,
+    mermaid: String,
+    #[schemars(with = "Vec<findings::Entry<'static>>")]
+    findings: Value,
+    schedule: Option<ScheduleReport>,
+    runs: Vec<RunSummary>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Contract {
+    name: String,
+    reads: Vec<String>,
+    /// As a JSON Schema.
+    writes: Map,
+}
+
+fn workflow(request: &Request) -> Outcome<WorkflowDetails> {
     let workflow = request.service().workflow(request.parameter("workflow"))?;
     let Workflow { definition, examined, .. } = &workflow;
     let plan = &definition.plan;
-    let schema = |declarations| Type::Object(std::sync::Arc::new(declarations)).json_schema();
-    let contract = |Activity { name, contract, .. }: &Activity| json!({ "name": name, "reads": contract.reads.keys().collect::<Vec<_>>(), "writes": schema(contract.writes.clone()) });
-    Ok(reply(&json!({
-        "id": request.parameter("workflow"),
-        "file": workflow.file(),
-        "digest": workflow.digest(),
-        "description": plan.description,
-        "inputs": schema(plan.inputs.clone()),
-        "activities": plan.activities.values().map(contract).collect::<Value>(),
-        "mermaid": graph::mermaid(plan, &examined.sources),
-        "findings": findings::entries(examined),
-        "schedule": request.engine().schedule(&workflow)?,
-        "runs": request.service().history(&workflow, PAGE)?,
-    })))
-}
-
-fn impact(request: &Request) -> Outcome {
-    Ok(reply(&request.engine().impact(request.parameter("decision"))?))
-}
-
-fn apply(request: &Request) -> Outcome {
-    Ok(reply(&request.service().apply(request.user(), request.parameter("decision"))?))
-}
-
-fn withdraw(request: &Request) -> Outcome {
-    Ok(reply(
-        &request
-            .engine()
-            .as_user(request.user())
-            .withdraw_decision(request.parameter("decision"), "")?,
-    ))
+    let schema =
+        |declarations: &Declarations| Type::Object(Arc::new(declarations.clone())).json_schema();
+    let contract = |Activity { name, contract, .. }: &Activity| Contract {
+        name: name.clone(),
+        reads: contract.reads.keys().cloned().collect(),
+        writes: schema(&contract.writes),
+    };
+    Ok(WorkflowDetails {
+        id: request.parameter("workflow").to_owned(),
+        file: workflow.file(),
+        digest: workflow.digest(),
+        description: plan.description.clone(),
+        inputs: schema(&plan.inputs),
+        activities: plan.activities.values().map(contract).collect(),
+        mermaid: graph::mermaid(plan, &examined.sources),
+        findings: serde_json::json!(findings::entries(examined)),
+        schedule: schedules::report(request.ledger(), &workflow)?,
+        runs: request.service().history(&workflow, PAGE)?,
+    })
 }

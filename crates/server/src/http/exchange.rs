@@ -8,8 +8,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Serialize, de::DeserializeOwned};
-use troth_engine::{Engine, Error, service::Service};
+use troth_engine::{Error, Ledger, service::Service};
 use troth_machine::Refusal;
+use troth_plan::RunId;
 
 use super::{Shared, guard::Bearer};
 
@@ -36,8 +37,13 @@ impl Request {
         &self.shared.service
     }
 
-    pub(crate) fn engine(&self) -> &Engine {
-        &self.shared.service.engine
+    pub(crate) fn ledger(&self) -> &Ledger {
+        self.shared.service.ledger()
+    }
+
+    /// The one that the path names.
+    pub(crate) fn run(&self) -> RunId {
+        self.parameter("run").into()
     }
 
     /// Empty where nobody is signed in.

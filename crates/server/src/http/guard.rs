@@ -14,9 +14,8 @@ use axum::{
     response::Response,
 };
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::task::spawn_blocking;
-use troth_engine::link;
+use troth_agent::link;
 use troth_machine::Principal;
 use troth_plan::{digest::sha256, limits::MIB};
 
@@ -171,7 +170,7 @@ fn refuse(request: &Request, access: Access, problem: &Problem) -> Response {
     let mut response = match access {
         Access::Console | Access::SignIn => console::trouble(request, problem),
         Access::Anyone | Access::Api | Access::Mcp => {
-            exchange::json(&json!({ "error": problem.message }))
+            exchange::json(&super::openapi::Refusal { error: &problem.message })
         }
     };
     response.headers_mut().extend(match problem.status {
@@ -219,13 +218,13 @@ impl Request {
         let token =
             given.or(self.cookie().filter(|_| access == Access::Console)).unwrap_or_default();
         let bearer = self.identify(token, access);
-        guard.spend(if bearer.is_ok() { sha256(token) } else { peer.to_string() })?;
+        guard.spend(if bearer.is_ok() { sha256(token).to_string() } else { peer.to_string() })?;
         self.bearer = bearer?;
         Ok(())
     }
 
     fn identify(&self, text: &str, access: Access) -> Outcome<Bearer> {
-        let Some(token) = self.engine().live_token(text)? else {
+        let Some(token) = troth_engine::tokens::live(self.ledger(), text)? else {
             return match link::is_open(text) {
                 true if access == Access::Mcp => Ok(Bearer::Step(text.to_owned())),
                 true => Err(forbidden("an agent's token opens only its own step, at `/mcp`")),
@@ -273,7 +272,7 @@ impl Request {
     /// Each form carries this, which another site cannot know.
     pub(crate) fn form_key(&self) -> String {
         match &self.bearer {
-            Bearer::User { token, .. } => sha256(format!("form key of {token}")),
+            Bearer::User { token, .. } => sha256(format!("form key of {token}")).to_string(),
             Bearer::Nobody | Bearer::Step(_) => String::new(),
         }
     }

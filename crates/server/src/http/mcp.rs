@@ -4,7 +4,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     convert::Infallible,
-    sync::{Arc, mpsc},
+    sync::Arc,
     thread::{self, JoinHandle},
 };
 
@@ -13,31 +13,38 @@ use axum::{
     http::{HeaderValue, Method, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use futures::{
+    channel::oneshot,
+    executor::block_on,
+    future::{Either, select},
+};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use troth_drivers::mcp::host::{self, Peer, headers};
-use troth_engine::{Attachment, link, random_id};
+use troth_agent::link;
+use troth_mcp::host::{self, Peer, headers};
 use troth_plan::Value;
+use troth_runtime::random_id;
 
 use super::{
-    Access, Outcome, Problem, Request, Route, Shared, TICK, exchange, guard::Bearer, with_status,
+    Access, Outcome, Problem, Request, Route, Shared, exchange, guard::Bearer, with_status,
 };
+use crate::attached::Attachment;
 
 const SESSION_HEADER: &str = "mcp-session-id";
 const MOST_SESSIONS: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Sessions {
+pub(super) struct Clients {
     /// By user, so that a client that comes back finds its task.
     attachments: Mutex<HashMap<String, (Attachment, JoinHandle<()>)>>,
     /// Oldest first.
-    open: Mutex<VecDeque<Session>>,
+    open: Mutex<VecDeque<McpSession>>,
     /// Requests to clients that have no result yet, by user and id.
-    asked: Mutex<HashMap<(String, String), mpsc::Sender<Value>>>,
+    asked: Mutex<HashMap<(String, String), oneshot::Sender<Value>>>,
 }
 
-struct Session {
+struct McpSession {
     id: String,
     user: String,
     capabilities: Value,
@@ -52,14 +59,14 @@ struct Client {
 }
 
 pub(super) fn routes() -> [Route; 3] {
-    let route = |method, handle| Route { method, path: "/mcp", access: Access::Mcp, handle };
+    let route = |method, handle| Route::new(method, "/mcp", Access::Mcp, handle);
     let listen = |_: &Request| {
         Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the server sends nothing unasked"))
     };
     [route(Method::POST, post), route(Method::DELETE, end_session), route(Method::GET, listen)]
 }
 
-impl Sessions {
+impl Clients {
     /// Waits for the runs of attached agents to let go.
     pub(super) fn close(&self) {
         for (attachment, thread) in std::mem::take(&mut *self.attachments.lock()).into_values() {
@@ -69,8 +76,12 @@ impl Sessions {
     }
 
     fn attachment(&self, request: &Request) -> Attachment {
-        let attach =
-            || request.engine().as_user(request.user()).attach(request.service().paths.clone());
+        let attach = || {
+            crate::attached::attach(
+                request.service().engine.as_user(request.user()),
+                request.service().paths.clone(),
+            )
+        };
         let mut attachment = self
             .attachments
             .lock()
@@ -97,7 +108,7 @@ impl Sessions {
         if open.len() == MOST_SESSIONS {
             open.pop_front();
         }
-        open.push_back(Session { id: id.clone(), user, capabilities });
+        open.push_back(McpSession { id: id.clone(), user, capabilities });
         Ok(id)
     }
 }
@@ -116,15 +127,15 @@ fn post(request: &Request) -> Outcome {
             .map_err(|_| Problem::new(StatusCode::UNAUTHORIZED, "this token's step has ended"))?;
         return Ok(reply(request, response));
     }
-    let sessions = &request.shared.mcp;
+    let clients = &request.shared.mcp;
     let mut client = Client {
         shared: request.shared.clone(),
         user: request.user().to_owned(),
-        capabilities: sessions.capabilities(request)?,
+        capabilities: clients.capabilities(request)?,
         events: None,
     };
     let (mut tools, field) =
-        (sessions.attachment(request), |key| message.get(key).and_then(Value::as_str));
+        (clients.attachment(request), |key| message.get(key).and_then(Value::as_str));
     if field("method") == Some("tools/call") && client.capabilities.get("elicitation").is_some() {
         let (events, mut sent) = unbounded_channel();
         client.events = Some(events.clone());
@@ -140,14 +151,14 @@ fn post(request: &Request) -> Outcome {
             .into_response());
     }
     if let (None, Some(id)) = (field("method"), field("id"))
-        && let Some(asker) = sessions.asked.lock().remove(&(client.user.clone(), id.to_owned()))
+        && let Some(asker) = clients.asked.lock().remove(&(client.user.clone(), id.to_owned()))
     {
         _ = asker.send(message.get("result").cloned().unwrap_or_default());
     }
     let mut response = reply(request, host::respond(&mut tools, &mut client, &text));
     if field("method") == Some("initialize")
         && response.status() == StatusCode::OK
-        && let Ok(id) = HeaderValue::try_from(sessions.begin(client)?)
+        && let Ok(id) = HeaderValue::try_from(clients.begin(client)?)
     {
         response.headers_mut().insert(SESSION_HEADER, id);
     }
@@ -161,9 +172,9 @@ fn reply(request: &Request, response: Option<Value>) -> Response {
 }
 
 fn end_session(request: &Request) -> Outcome {
-    let sessions = &request.shared.mcp;
-    sessions.capabilities(request)?;
-    sessions
+    let clients = &request.shared.mcp;
+    clients.capabilities(request)?;
+    clients
         .open
         .lock()
         .retain(|session| Some(session.id.as_str()) != request.header(SESSION_HEADER));
@@ -179,13 +190,12 @@ impl Peer for Client {
         let Some((events, id)) = self.events.as_ref().zip(random_id(16).ok()) else {
             return Value::Null;
         };
-        let ((asker, results), key) = (mpsc::channel(), (self.user.clone(), id.clone()));
+        let ((asker, results), key) = (oneshot::channel(), (self.user.clone(), id.clone()));
         self.shared.mcp.asked.lock().insert(key.clone(), asker);
         _ = events.send(json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }));
-        while !events.is_closed() {
-            if let Ok(result) = results.recv_timeout(TICK) {
-                return result;
-            }
+        if let Either::Left((Ok(result), _)) = block_on(select(results, Box::pin(events.closed())))
+        {
+            return result;
         }
         self.shared.mcp.asked.lock().remove(&key);
         Value::Null

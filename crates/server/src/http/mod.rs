@@ -32,7 +32,7 @@ pub(crate) use self::{
 use crate::console;
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7878";
-const TICK: Duration = Duration::from_millis(50);
+const LAST_REPLIES: Duration = Duration::from_millis(50);
 
 pub struct Settings {
     pub listen: Option<String>,
@@ -51,7 +51,7 @@ pub struct Server {
 pub(crate) struct Shared {
     service: Arc<Service>,
     guard: guard::Guard,
-    mcp: mcp::Sessions,
+    mcp: mcp::Clients,
 }
 
 #[derive(Clone)]
@@ -60,7 +60,18 @@ pub(crate) struct Route {
     pub path: &'static str,
     pub access: Access,
     /// Runs on a thread where it may block.
-    pub handle: fn(&Request) -> Outcome,
+    pub handle: Arc<dyn Fn(&Request) -> Outcome + Send + Sync>,
+}
+
+impl Route {
+    pub(crate) fn new(
+        method: Method,
+        path: &'static str,
+        access: Access,
+        handle: fn(&Request) -> Outcome,
+    ) -> Self {
+        Self { method, path, access, handle: Arc::new(handle) }
+    }
 }
 
 impl Server {
@@ -85,7 +96,7 @@ impl Server {
         let shared = Shared {
             service,
             guard: guard::Guard::new(hosts, rate, address.port()),
-            mcp: mcp::Sessions::default(),
+            mcp: mcp::Clients::default(),
         };
         Ok(Self { address, listener, shared: Arc::new(shared) })
     }
@@ -106,7 +117,7 @@ impl Server {
         runtime.spawn(axum::serve(listener, app).into_future());
         shared.service.run();
         // Lets the requests that the interrupt has ended send their replies.
-        thread::sleep(TICK);
+        thread::sleep(LAST_REPLIES);
         drop(runtime);
         shared.mcp.close();
         Ok(())
@@ -119,9 +130,9 @@ pub fn addresses() -> Vec<(String, &'static str)> {
 }
 
 fn routes() -> Vec<Route> {
-    let open = |path, handle| Route { method: Method::GET, path, access: Access::Anyone, handle };
+    let open = |path, handle| Route::new(Method::GET, path, Access::Anyone, handle);
     let health = [open("/health", health), open("/ready", ready)];
-    let api = api::operations().into_iter().map(api::Operation::route);
+    let api = api::operations().into_iter().map(|operation| operation.route);
     health.into_iter().chain(api).chain(mcp::routes()).chain(console::routes()).collect()
 }
 
@@ -150,7 +161,7 @@ fn router(shared: &Arc<Shared>) -> Router {
             let access = if is_api { Access::Api } else { Access::Console };
             guard::admit(
                 shared,
-                Route { method: Method::GET, path: "", access, handle },
+                Route::new(Method::GET, "", access, handle),
                 peer,
                 Vec::new(),
                 request,
@@ -174,8 +185,8 @@ fn health(_: &Request) -> Outcome {
 
 /// Anyone may ask, so it does not say what is wrong.
 fn ready(request: &Request) -> Outcome {
-    let engine = request.engine();
-    if engine.interrupt.is_requested() || engine.check_ledger().is_err() {
+    let engine = &request.service().engine;
+    if engine.runtime.interrupt.is_requested() || engine.ledger().check().is_err() {
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the server is not ready"));
     }
     Ok(exchange::json(&json!({ "status": "ready" })))

@@ -35,19 +35,33 @@ impl Site {
         let (engine, asking) =
             step::prepare(folder, "      - { id: s, ask: Go?, options: [go] }\n");
         (0..waiting).for_each(|_| {
-            _ = engine.drive(engine.start(&asking, Default::default()).unwrap(), &()).unwrap()
+            _ = engine
+                .runtime
+                .drive(
+                    engine.runtime.start(&asking, Default::default(), Default::default()).unwrap(),
+                    &(),
+                )
+                .unwrap()
         });
         let (engine, workflow) = step::prepare(folder, "      - { id: s, call: core.echo }\n");
         (0..completed).for_each(|_| step::complete(&engine, &workflow, &()));
-        let (token, _) =
-            engine.create_user_token("bench", Duration::from_secs(3600), false).unwrap();
+        let (token, _) = troth_engine::tokens::create_for_user(
+            engine.ledger(),
+            "bench",
+            Duration::from_secs(3600),
+            false,
+        )
+        .unwrap();
 
         let mut command = Command::new(TROTH);
         command
             .args(["serve", "--json", "--listen", "127.0.0.1:0", "--rate", "100000"])
             .arg(folder.join("echo.troth.yaml"));
-        let mut server =
-            command.env("TROTH_HOME", engine.home.path()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut server = command
+            .env("TROTH_HOME", engine.ledger().home.path())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let said: Value = serde_json::Deserializer::from_reader(server.stdout.take().unwrap())
             .into_iter()
             .next()

@@ -3,7 +3,7 @@
 use std::{sync::Mutex, time::Instant};
 
 use serde_json::{Value, json};
-use troth_engine::Attendant;
+use troth_engine::Observer;
 use troth_gate::firewall::{self, View};
 use troth_machine::{Event, Record, Run};
 
@@ -22,7 +22,7 @@ pub(crate) fn summary() {
 
 struct Clock(Mutex<Vec<Instant>>);
 
-impl Attendant for Clock {
+impl Observer for Clock {
     fn recorded(&self, _: &Run, record: &Record) {
         self.0
             .lock()

@@ -27,6 +27,7 @@ use std::{
 const TROTH: &str = env!("CARGO_BIN_EXE_troth");
 
 fn main() {
+    troth_sys::process::keep_if_asked();
     let benchmarks: &[(&str, fn())] = &[
         ("peers", peers::run),
         ("flat", step::flat),

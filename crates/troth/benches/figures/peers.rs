@@ -8,7 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use troth_engine::{Engine, Home, Workflow};
+use troth_analysis::Workflow;
+use troth_engine::{Engine, Home};
 
 use crate::{TROTH, isolated, median, resident_peak, scratch, step, time, time_command};
 
@@ -132,7 +133,8 @@ pub(crate) fn contend(arguments: &[String]) {
     let (folder, threads, runs) =
         (Path::new(&arguments[0]), arguments[1].parse().unwrap(), arguments[2].parse().unwrap());
     let workflow = Workflow::open(&write_project(folder)).unwrap();
-    let engine = Engine::open(Home::at(&folder.join("home")).unwrap()).unwrap();
+    let engine =
+        Engine::new(troth_engine::Ledger::open(Home::at(&folder.join("home")).unwrap()).unwrap());
     step::complete(&engine, &workflow, &());
     println!("first");
     let begun = AtomicU32::new(0);

@@ -5,7 +5,8 @@ use std::{
     time::Duration,
 };
 
-use troth_engine::{Attendant, Engine, Home, Workflow};
+use troth_analysis::Workflow;
+use troth_engine::{Engine, Home, Observer};
 use troth_machine::Status;
 
 use crate::{compare, console::Site, process_status, resident_peak, scratch, time};
@@ -94,12 +95,18 @@ pub(crate) fn write_workflow(folder: &Path, steps: &str) -> PathBuf {
 
 pub(crate) fn prepare(folder: &Path, steps: &str) -> (Engine, Workflow) {
     (
-        Engine::open(Home::at(&folder.join("home")).unwrap()).unwrap(),
+        Engine::new(troth_engine::Ledger::open(Home::at(&folder.join("home")).unwrap()).unwrap()),
         Workflow::open(&write_workflow(folder, steps)).unwrap(),
     )
 }
 
-pub(crate) fn complete(engine: &Engine, workflow: &Workflow, attendant: &dyn Attendant) {
-    let run = engine.drive(engine.start(workflow, Default::default()).unwrap(), attendant).unwrap();
+pub(crate) fn complete(engine: &Engine, workflow: &Workflow, observer: &dyn Observer) {
+    let run = engine
+        .runtime
+        .drive(
+            engine.runtime.start(workflow, Default::default(), Default::default()).unwrap(),
+            observer,
+        )
+        .unwrap();
     assert_eq!(run.status(), Status::Completed);
 }

@@ -8,7 +8,8 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process};
-use troth_engine::{Engine, Workflow, report::RunFilter};
+use troth_analysis::Workflow;
+use troth_engine::{Engine, lists::RunFilter};
 use troth_machine::Status;
 
 use crate::{TROTH, compare, isolated, resident_peak, scratch, step, time};
@@ -41,12 +42,12 @@ pub(crate) fn inside(folder: &Path) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/dev-cluster");
     let _servers =
         ["postgres", "temporal"].map(|name| spawn(Command::new(script).arg(name).arg(folder)));
-    while Engine::from_environment().is_err()
+    while troth_engine::Ledger::from_environment().is_err()
         || std::net::TcpStream::connect("127.0.0.1:7233").is_err()
     {
         sleep(Duration::from_millis(200));
     }
-    let engine = Engine::from_environment().unwrap();
+    let engine = Engine::new(troth_engine::Ledger::from_environment().unwrap());
     let open = |steps: &str| Workflow::open(&step::write_workflow(folder, steps)).unwrap();
 
     let waits =
@@ -86,13 +87,21 @@ fn complete(
     slots: &str,
 ) -> (Duration, u64) {
     (0..runs).for_each(|_| {
-        _ = engine.record(engine.start(workflow, Default::default()).unwrap(), &()).unwrap()
+        _ = engine
+            .runtime
+            .record(
+                engine.runtime.start(workflow, Default::default(), Default::default()).unwrap(),
+                &(),
+            )
+            .unwrap()
     });
     let has = |status| {
-        !engine
-            .runs(&RunFilter { status: Some(status), limit: Some(1), ..RunFilter::default() })
-            .unwrap()
-            .is_empty()
+        !troth_engine::lists::runs(
+            engine.ledger(),
+            &RunFilter { status: Some(status), limit: Some(1), ..RunFilter::default() },
+        )
+        .unwrap()
+        .is_empty()
     };
     let mut started = Vec::new();
     let took = time(|| {

@@ -4,8 +4,8 @@ use std::{fs::File, io::Write, path::PathBuf};
 
 use serde_json::json;
 use troth_engine::{
-    Error, Home, Result,
-    audit::{self, Report, Verdict},
+    Error, Home, Result, audit,
+    audit::{Report, Verdict},
 };
 
 use super::engine;
@@ -66,7 +66,7 @@ impl Audit {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let report = match (&self.bundle, self.spec.as_ref().zip(self.rows.as_ref())) {
             _ if let Some((session, corpus)) = self.session.as_ref().zip(self.corpus.as_ref()) => {
-                audit::audit_session(session, corpus, !self.unfinished)?
+                troth_compat::audit_session(session, corpus, !self.unfinished)?
             }
             (Some(bundle), _) => audit::audit_bundle(
                 &Home::from_environment()?,
@@ -79,7 +79,11 @@ impl Audit {
             }
             _ => {
                 let engine = engine()?;
-                engine.audit(&engine.resolve(&self.run.unwrap_or_default())?, &self.transcript)?
+                audit::audit_run(
+                    engine.ledger(),
+                    &engine.ledger().resolve(&self.run.unwrap_or_default())?,
+                    &self.transcript,
+                )?
             }
         };
         console.answer(&report, render::audit::text)?;
@@ -90,7 +94,7 @@ impl Audit {
 impl Export {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let engine = engine()?;
-        let bundle = engine.export(&engine.resolve(&self.run)?)?;
+        let bundle = audit::export(engine.ledger(), &engine.ledger().resolve(&self.run)?)?;
         match self.output {
             Some(path) => {
                 let write = |mut file: File| {

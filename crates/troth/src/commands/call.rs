@@ -1,10 +1,10 @@
 //! `troth call`, `expand` and `explain`.
 
 use troth_engine::{
-    Result,
+    Result, Runtime, direct,
     direct::{DirectCall, Query, View},
 };
-use troth_plan::{Map, value};
+use troth_plan::{EffectId, Map, value};
 
 use super::{assignment, engine, interruptible_engine, one_of};
 use crate::{
@@ -30,7 +30,7 @@ pub(crate) struct Call {
 
 #[derive(clap::Args)]
 pub(crate) struct Expand {
-    handle: String,
+    handle: EffectId,
     /// Rows to skip
     #[arg(long, default_value_t)]
     offset: usize,
@@ -48,7 +48,7 @@ pub(crate) struct Expand {
 #[derive(clap::Args)]
 pub(crate) struct Explain {
     /// An action's id, as `troth call` and `troth log` give it
-    action: String,
+    action: EffectId,
 }
 
 fn object(text: &str) -> Result<Map, String> {
@@ -68,7 +68,9 @@ impl Call {
             token: token(),
             is_dry_run: self.dry_run,
         };
-        let action = interruptible_engine()?.call(request, &Progress::new(console, true))?;
+        let action =
+            direct::call(&interruptible_engine()?.runtime, request, &Progress::new(console, true))?;
+        action.warnings.iter().for_each(|warning| console.note(&format!("warning: {warning}")));
         console.answer(&action, render::action::result)?;
         let is_unfinished =
             action.action.is_some() && action.error.is_none() && action.handle.is_none();
@@ -84,21 +86,30 @@ impl Expand {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let filter = self.filter.into_iter().map(|(name, wanted)| (name, wanted.into())).collect();
         let query = Query { offset: self.offset, limit: self.limit, fields: self.fields, filter };
-        console.answer(&engine()?.expand(&self.handle, token().as_deref(), &query)?, |page| {
-            let rows = page.get("rows").and_then(|rows| rows.as_array()).into_iter().flatten();
-            let more = page
-                .get("next_offset")
-                .filter(|next| !next.is_null())
-                .map(|next| format!("more with: --offset {next}"));
-            rows.map(|row| value::text(row).into_owned()).chain(more).collect::<Vec<_>>().join("\n")
-        })?;
+        let Runtime { ledger, user, .. } = engine()?.runtime;
+        console.answer(
+            &direct::expand(&ledger, &user, &self.handle, token().as_deref(), &query)?,
+            |page| {
+                let rows = page.get("rows").and_then(|rows| rows.as_array()).into_iter().flatten();
+                let more = page
+                    .get("next_offset")
+                    .filter(|next| !next.is_null())
+                    .map(|next| format!("more with: --offset {next}"));
+                rows.map(|row| value::text(row).into_owned())
+                    .chain(more)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            },
+        )?;
         Ok(Exit::Success)
     }
 }
 
 impl Explain {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        console.answer(&engine()?.explain(&self.action)?, render::action::explanation)?;
+        let Runtime { ledger, user, .. } = engine()?.runtime;
+        console
+            .answer(&direct::explain(&ledger, &user, &self.action)?, render::action::explanation)?;
         Ok(Exit::Success)
     }
 }

@@ -3,7 +3,8 @@
 use std::{io::Write, path::PathBuf};
 
 use serde_json::json;
-use troth_engine::{Error, Result, survey::Survey};
+use troth_analysis::check::CheckReport;
+use troth_engine::{Error, Result};
 use troth_plan::suggest::count;
 
 use crate::{
@@ -56,14 +57,14 @@ impl Check {
     }
 
     fn check(&self, console: Console) -> Result<Exit> {
-        let fixed = if self.fix { troth_engine::fix::fix(&self.paths)? } else { Vec::new() };
+        let fixed = if self.fix { troth_analysis::fix::fix(&self.paths)? } else { Vec::new() };
         let fixed: Vec<_> = fixed.iter().map(|path| render::path(path)).collect();
         fixed.iter().for_each(|path| console.note(&format!("fixed {path}")));
-        let survey = Survey::of(&self.paths)?;
+        let checked = CheckReport::of(&self.paths)?;
         let (workflows, activities) =
-            (survey.plans().count(), survey.plans().map(|plan| plan.activities.len()).sum());
+            (checked.plans().count(), checked.plans().map(|plan| plan.activities.len()).sum());
         let entries = || {
-            survey
+            checked
                 .parts
                 .iter()
                 .flat_map(|part| findings::entries(&part.examined))
@@ -79,14 +80,14 @@ impl Check {
                 fixed,
             })?;
         } else {
-            for part in &survey.parts {
+            for part in &checked.parts {
                 crate::console::written(write!(
                     anstream::stdout(),
                     "{}",
                     findings::text(&part.examined)
                 ))?;
             }
-            let tally = findings::tally(&survey.findings().collect::<Vec<_>>());
+            let tally = findings::tally(&checked.findings().collect::<Vec<_>>());
             console.say(&format!(
                 "checked {} with {}: {tally}",
                 count(workflows, "workflow"),
@@ -94,16 +95,16 @@ impl Check {
             ))?;
         }
         let exit =
-            Exit::yes_if(!survey.findings().any(|finding| self.strict || finding.is_error()));
+            Exit::yes_if(!checked.findings().any(|finding| self.strict || finding.is_error()));
         // The process ends here, so freeing a corpus piece by piece would only cost time.
-        std::mem::forget(survey);
+        std::mem::forget(checked);
         Ok(exit)
     }
 }
 
 impl Graph {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let mut parts = Survey::of(std::slice::from_ref(&self.workflow))?.parts;
+        let mut parts = CheckReport::of(std::slice::from_ref(&self.workflow))?.parts;
         let Some(part) = parts.pop().filter(|part| parts.is_empty() && part.plans.len() == 1)
         else {
             return Err(Error::Usage(format!(

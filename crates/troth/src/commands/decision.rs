@@ -3,10 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use troth_engine::{
-    Result,
-    decisions::{self, Proof},
-};
+use troth_engine::{Result, decisions, decisions::Proof};
 
 use super::{acting_engine, assignment, engine, interruptible_engine};
 use crate::{
@@ -51,36 +48,47 @@ pub(crate) struct Diff {
 impl Decision {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         match self {
-            Self::Propose { file } => {
-                console.answer(&acting_engine()?.propose(&file)?, |decision| {
+            Self::Propose { file } => console.answer(
+                &{
+                    let engine = acting_engine()?;
+                    decisions::propose(engine.ledger(), &engine.runtime.user, &file)?
+                },
+                |decision| {
                     format!(
                         "{}Answer with: troth answer {} OPTION",
                         render::run::question(&decision.as_question()),
                         decision.id
                     )
-                })?
-            }
+                },
+            )?,
             Self::List => {
-                let decisions = engine()?.decisions(None)?;
+                let decisions = decisions::list(engine()?.ledger(), None)?;
                 console.answer(&json!({ "decisions": decisions }), |_| {
                     render::decision::list(&decisions, "There are no decisions.")
                 })?;
             }
             Self::Apply { workflow } => {
-                let application = interruptible_engine()?
-                    .apply_decisions(&workflow, &Progress::new(console, false))?;
+                let application = decisions::apply(
+                    &interruptible_engine()?.runtime,
+                    &workflow,
+                    &Progress::new(console, false),
+                )?;
                 console.answer(&application, |done| {
                     render::decision::list(&done.decisions, "No answered decision is waiting.")
                 })?;
                 return Ok(Exit::yes_if(application.failed.is_empty()));
             }
             Self::Withdraw { decision, note } => console.answer(
-                &acting_engine()?.withdraw_decision(&decision, &note)?,
+                &{
+                    let engine = acting_engine()?;
+                    decisions::withdraw(engine.ledger(), &engine.runtime.user, &decision, &note)?
+                },
                 render::decision::standing,
             )?,
-            Self::Impact { decision } => {
-                console.answer(&engine()?.impact(&decision)?, render::decision::impact)?
-            }
+            Self::Impact { decision } => console.answer(
+                &decisions::impact(engine()?.ledger(), &decision)?,
+                render::decision::impact,
+            )?,
         }
         Ok(Exit::Success)
     }

@@ -4,10 +4,7 @@ use std::fmt::Write;
 
 use clap::CommandFactory;
 use serde_json::json;
-use troth_engine::{
-    Result,
-    doctor::{self, Program},
-};
+use troth_engine::{Result, doctor, doctor::Program};
 
 use crate::{
     Cli,
@@ -32,8 +29,9 @@ impl Completions {
 /// Only a ledger that cannot be used makes the answer no.
 pub(super) fn doctor(console: Console) -> Result<Exit> {
     let (programs, has_cluster) = (doctor::programs(), cfg!(feature = "cluster"));
-    let ledger =
-        super::engine().and_then(|engine| engine.check_ledger()).map_err(|error| error.to_string());
+    let ledger = super::engine()
+        .and_then(|engine| engine.ledger().check())
+        .map_err(|error| error.to_string());
     let document = json!({ "ledger": ledger.as_ref().ok(), "error": ledger.as_ref().err(), "cluster": has_cluster, "programs": programs });
     console.answer(&document, |_| {
         let mut text = match &ledger {

@@ -3,11 +3,10 @@
 use std::{fmt::Write, path::PathBuf};
 
 use serde_json::json;
-use troth_engine::{
-    Home, Result, Stop,
-    lanes::{self, Evidence, Kind, Order, Problem, Status},
-};
+use troth_engine::{Home, Result};
 use troth_plan::value;
+use troth_runtime::lanes::{Evidence, Kind, Order, Problem, Status};
+use troth_sys::Stop;
 
 use super::{one_of, stop_on_signals};
 use crate::{
@@ -53,7 +52,8 @@ impl Lane {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         Ok(match self {
             Self::Check(Declaration { file, repo, commit, .. }) => {
-                let declared = lanes::declare(&file, commit.as_deref(), repo.as_deref())?;
+                let declared =
+                    troth_analysis::lanes::declare(&file, commit.as_deref(), repo.as_deref())?;
                 let valid = declared
                     .digest
                     .as_ref()
@@ -63,8 +63,10 @@ impl Lane {
                 Exit::yes_if(declared.problems.is_empty())
             }
             Self::Run(Declaration { file, repo, commit, guest }) => {
-                let (declared, stop) =
-                    (lanes::declare(&file, commit.as_deref(), None)?, Stop::default());
+                let (declared, stop) = (
+                    troth_analysis::lanes::declare(&file, commit.as_deref(), None)?,
+                    Stop::default(),
+                );
                 stop_on_signals(&stop)?;
                 let (evidence, folder) = Home::from_environment()?.run_lane(
                     &Order { declared: &declared, repository: repo.as_deref(), guest },

@@ -3,8 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use serde_json::json;
-use troth_engine::Result;
+use troth_engine::{Result, housekeeping};
 use troth_plan::suggest::count;
+use troth_runtime::shared_files;
 
 use super::acting_engine;
 use crate::{
@@ -38,10 +39,11 @@ pub(crate) enum Ledger {
 
 impl Ledger {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let engine = acting_engine()?;
+        let ledger = &acting_engine()?.runtime.ledger;
         match self {
             Self::Copy { from } => {
-                let copied = engine.copy_from(from.as_deref().unwrap_or(engine.home.path()))?;
+                let copied =
+                    housekeeping::copy_from(ledger, from.as_deref().unwrap_or(ledger.home.path()))?;
                 console.answer(&copied, |copied| {
                     let [runs, events, documents] = [
                         (copied.runs, "run"),
@@ -58,7 +60,7 @@ impl Ledger {
                 return Ok(Exit::yes_if(copied.problems.is_empty()));
             }
             Self::Prune { older_than, dry_run } => {
-                console.answer(&engine.prune(older_than, dry_run)?, |pruned| {
+                console.answer(&housekeeping::prune(ledger, older_than, dry_run)?, |pruned| {
                     format!(
                         "{} {}\n{}",
                         if dry_run { "would drop" } else { "dropped" },
@@ -68,8 +70,8 @@ impl Ledger {
                 })?
             }
             Self::Fetch { run } => {
-                let run = engine.resolve(&run)?;
-                let folder = engine.status(&run).and_then(|_| engine.fetch(&run))?;
+                let run = ledger.resolve(&run)?;
+                let folder = ledger.entry(&run).and_then(|_| shared_files::fetch(ledger, &run))?;
                 console.answer(&json!({ "run": run, "folder": folder }), |_| {
                     folder.display().to_string()
                 })?;

@@ -1,8 +1,9 @@
 //! The commands that only look: `runs`, `show`, `log` and `inbox`.
 
 use serde_json::json;
-use troth_engine::{Result, report::RunFilter};
+use troth_engine::{Result, lists, lists::RunFilter};
 use troth_machine::Status;
+use troth_runtime::report;
 
 use super::{engine, one_of};
 use crate::{
@@ -46,7 +47,7 @@ impl Runs {
             limit,
             ..RunFilter::default()
         };
-        let runs = engine()?.runs(&filter)?;
+        let runs = lists::runs(engine()?.ledger(), &filter)?;
         console.answer(&json!({ "runs": runs }), |_| render::run::list(&runs))?;
         Ok(Exit::Success)
     }
@@ -54,19 +55,21 @@ impl Runs {
 
 impl Show {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let engine = engine()?;
-        console.answer(&engine.report(&engine.resolve(&self.run)?)?, render::run::details)?;
+        let ledger = &engine()?.runtime.ledger;
+        console.answer(
+            &report::of(ledger, &ledger.run(&ledger.resolve(&self.run)?)?)?,
+            render::run::details,
+        )?;
         Ok(Exit::Success)
     }
 }
 
 impl Log {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let engine = engine()?;
-        let run = engine.resolve(&self.run)?;
-        let records = engine.records(&run)?;
-        let events =
-            if console.is_json { troth_engine::report::events(&records) } else { Vec::new() };
+        let ledger = &engine()?.runtime.ledger;
+        let run = ledger.resolve(&self.run)?;
+        let records = ledger.records(&run)?;
+        let events = if console.is_json { lists::events(&records) } else { Vec::new() };
         console.answer(&json!({ "run": run, "events": events }), |_| {
             render::events::log(&run, &records)
         })?;
@@ -75,6 +78,6 @@ impl Log {
 }
 
 pub(super) fn inbox(console: Console) -> Result<Exit> {
-    console.answer(&engine()?.inbox()?, render::run::inbox)?;
+    console.answer(&lists::inbox(engine()?.ledger())?, render::run::inbox)?;
     Ok(Exit::Success)
 }

@@ -5,8 +5,10 @@ use std::{
     path::PathBuf,
 };
 
-use troth_engine::{Error, Result, link};
-use troth_server::workflow_server::{self, Settings};
+use troth_agent::link;
+use troth_compat::Settings;
+use troth_engine::{Error, Result};
+use troth_server::attached;
 
 use crate::console::{Exit, written};
 
@@ -50,7 +52,7 @@ impl Mcp {
                 written(bridge.relay())?
             }
             (Err(_), None) => {
-                super::acting_engine()?.serve_attached(&self.path, stdin().lock(), stdout())?
+                attached::serve(&super::acting_engine()?, &self.path, stdin().lock(), stdout())?
             }
             (Err(_), Some(Protocol::WorkflowServer)) => {
                 let workspace = self.workspace.unwrap_or_else(|| ".".into());
@@ -58,8 +60,8 @@ impl Mcp {
                     workspace: workspace.canonicalize().map_err(Error::io("use", &workspace))?,
                     needs_inbox: self.answers == Some(Answers::Inbox),
                 };
-                workflow_server::serve(
-                    &super::acting_engine()?,
+                troth_compat::serve(
+                    &super::acting_engine()?.runtime,
                     &self.path,
                     settings,
                     stdin().lock(),

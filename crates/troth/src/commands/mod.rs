@@ -22,12 +22,9 @@ use clap::{
     Subcommand,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use signal_hook::{
-    consts::{SIGHUP, SIGINT, SIGTERM},
-    iterator::Signals,
-};
 use strum::VariantNames;
-use troth_engine::{Engine, Error, Home, Result, Stop};
+use troth_engine::{Engine, Error, Home, Result};
+use troth_sys::Stop;
 
 use crate::console::{Console, Exit};
 
@@ -140,7 +137,7 @@ impl Command {
 }
 
 fn engine() -> Result<Engine> {
-    worker::with_dispatcher(Engine::from_environment()?)
+    worker::with_dispatcher(Engine::new(troth_engine::Ledger::from_environment()?))
 }
 
 /// An engine for a command that acts in a person's name.
@@ -151,23 +148,12 @@ fn acting_engine() -> Result<Engine> {
 /// An engine for a command that has effects. The first signal stops them and leaves every run
 /// resumable; a second one ends the process at once.
 fn interruptible_engine() -> Result<Engine> {
-    acting_engine().and_then(|engine| stop_on_signals(&engine.interrupt).map(|()| engine))
+    acting_engine().and_then(|engine| stop_on_signals(&engine.runtime.interrupt).map(|()| engine))
 }
 
 fn stop_on_signals(stop: &Stop) -> Result<()> {
-    // `nohup` ignores the hangup on purpose, and is known by its redirected output.
-    let hangup = std::io::IsTerminal::is_terminal(&std::io::stderr()).then_some(SIGHUP);
-    let failed = |cause| Error::Setup(format!("cannot handle signals: {cause}"));
-    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup)).map_err(failed)?;
-    let stop = stop.clone();
-    let listen = move || {
-        let mut signals = signals.forever();
-        signals.next();
-        stop.request();
-        signals.next();
-        signal_hook::low_level::exit(Exit::Unsettled as i32)
-    };
-    std::thread::Builder::new().spawn(listen).map(drop).map_err(failed)
+    troth_sys::host::stop_on_signals(stop.clone(), Exit::Unsettled as i32)
+        .map_err(|cause| Error::Setup(format!("cannot handle signals: {cause}")))
 }
 
 /// Reads `name=value`.

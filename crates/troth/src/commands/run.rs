@@ -2,16 +2,18 @@
 
 use std::{
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde_json::json;
+use troth_analysis::{Examined, Workflow};
 use troth_engine::{
-    Engine, Error, Examined, Reply, Result, Workflow, decisions::Decision, direct::View,
+    Engine, Error, Reply, Result, decisions::Decision, direct::View, dispatch, starts,
 };
 use troth_load::{Reader, Snapshot};
 use troth_machine::{Caller, Run, Status};
-use troth_plan::{Map, Type, value};
+use troth_plan::{Map, QuestionId, RunId, Type, value};
+use troth_runtime::{Origin, report};
 
 use super::{assignment, interruptible_engine};
 use crate::{
@@ -44,7 +46,7 @@ pub(crate) struct Resume {
 #[derive(clap::Args)]
 pub(crate) struct Answer {
     /// A question's id, or that of a run with one open question
-    question: String,
+    question: QuestionId,
     option: String,
     #[arg(
         long,
@@ -97,11 +99,16 @@ impl Start {
         };
         let (engine, progress) =
             (interruptible_engine()?, Progress::new(console, self.watch.quiet));
-        let started = engine.prepare(&self.workflow, typed, &progress)?;
-        if self.watch.detach || engine.dispatcher.is_some() {
-            return self.watch.resume(&engine, console, &engine.record(started, &progress)?);
+        let started =
+            starts::prepare(&engine.runtime, &self.workflow, typed, Origin::default(), &progress)?;
+        if self.watch.detach || engine.ledger().has_workers {
+            return self.watch.resume(
+                &engine,
+                console,
+                &engine.runtime.record(started, &progress)?,
+            );
         }
-        let run = engine.drive(started, &progress)?;
+        let run = engine.runtime.drive(started, &progress)?;
         drop(progress);
         self.watch.see_through(&engine, console, run)
     }
@@ -120,8 +127,8 @@ fn read_inputs(path: &Path) -> Result<Map> {
 impl Resume {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let engine = interruptible_engine()?;
-        let id = engine.topmost(&engine.resolve(&self.run)?)?;
-        engine.retry_stalled(&id)?;
+        let id = engine.ledger().topmost(&engine.ledger().resolve(&self.run)?)?;
+        engine.runtime.retry_stalled(&id)?;
         self.watch.resume(&engine, console, &id)
     }
 }
@@ -132,10 +139,13 @@ impl Answer {
         let Self { question, option, note, set, watch } = self;
         let reply = Reply { question, option, note, set, ..Reply::default() };
         if Decision::is_id(&reply.question) {
-            console.answer(&engine.answer_decision(&reply)?, render::decision::standing)?;
+            console.answer(
+                &troth_engine::decisions::answer(engine.ledger(), &engine.runtime.user, &reply)?,
+                render::decision::standing,
+            )?;
             return Ok(Exit::Success);
         }
-        watch.resume(&engine, console, &engine.answer(&reply)?)
+        watch.resume(&engine, console, &engine.runtime.answer(&reply)?)
     }
 }
 
@@ -143,38 +153,24 @@ impl Cancel {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         const PATIENCE: Duration = Duration::from_secs(10);
         let engine = interruptible_engine()?;
-        let id = engine.resolve(&self.run)?;
-        engine.cancel(&id, self.force)?;
-        let (asked, progress) = (Instant::now(), Progress::new(console, false));
-        let top = engine.opening(&engine.topmost(&id)?)?;
-        let is_remote = engine.is_for_workers(&top);
-        if is_remote {
-            engine.hand_over(&engine.run(&top.id)?, &progress)?;
-        }
-        let is_in_other_hands = || {
-            Ok::<_, Error>(
-                engine.status(&id)? == Status::Running && (is_remote || engine.is_driven(&id)?),
-            )
-        };
-        while is_in_other_hands()? && asked.elapsed() < PATIENCE && !engine.interrupt.is_requested()
-        {
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        let run = if is_remote { engine.run(&id) } else { engine.resume(&id, &progress) }?;
-        if !is_remote && top.id != id {
-            engine.resume(&top.id, &progress)?;
-        }
-        console.answer(&engine.report_on(&run)?, render::run::outcome)?;
+        let id = engine.ledger().resolve(&self.run)?;
+        let run =
+            dispatch::cancel(&engine, &id, self.force, PATIENCE, &Progress::new(console, false))?;
+        console.answer(&report::of(engine.ledger(), &run)?, render::run::outcome)?;
         Ok(if run.status().is_final() { Exit::Success } else { Exit::Unsettled })
     }
 }
 
 impl Watch {
-    fn resume(&self, engine: &Engine, console: Console, id: &str) -> Result<Exit> {
+    fn resume(&self, engine: &Engine, console: Console, id: &RunId) -> Result<Exit> {
         let progress = Progress::new(console, self.quiet);
-        let run = if self.detach { engine.run(id) } else { engine.go_on(id, &progress) }?;
+        let run = if self.detach {
+            engine.ledger().run(id)
+        } else {
+            dispatch::go_on(engine, id, &progress)
+        }?;
         if self.detach && engine.is_for_workers(&run) {
-            engine.hand_over(&run, &progress)?;
+            dispatch::hand_over(engine, &run, &progress)?;
         }
         drop(progress);
         self.see_through(engine, console, run)
@@ -182,26 +178,26 @@ impl Watch {
 
     /// Asks the run's questions where there is a terminal, then says how it stands.
     fn see_through(&self, engine: &Engine, console: Console, mut run: Run) -> Result<Exit> {
-        let mut report = engine.report_on(&run)?;
+        let mut report = report::of(engine.ledger(), &run)?;
         while report.status == Status::Waiting
             && !self.detach
             && prompt::is_available()
             && let Some(question) = report.questions.first()
             && prompt::ask(engine, console, question)?
         {
-            run = engine.go_on(&run.id, &Progress::new(console, self.quiet))?;
-            report = engine.report_on(&run)?;
+            run = dispatch::go_on(engine, &run.id, &Progress::new(console, self.quiet))?;
+            report = report::of(engine.ledger(), &run)?;
         }
         let mut document = value::into_map(json!(report));
         let mut text = render::run::outcome(&report);
         let mut exit = Exit::from(report.status);
         if matches!(run.start.caller, Caller::Direct { .. }) && run.status().is_final() {
-            let action = engine.outcome_of_call(&run, View::Auto)?;
+            let action = troth_engine::direct::outcome_of_call(engine.ledger(), &run, View::Auto)?;
             text = render::action::result(&action);
             document.insert("call".into(), json!(action));
         }
         if self.audit && report.status.is_final() {
-            let audit = engine.audit(&run.id, &[])?;
+            let audit = troth_engine::audit::audit_run(engine.ledger(), &run.id, &[])?;
             text += &format!("\n{}", render::audit::text(&audit));
             exit = if exit == Exit::Success { super::audit::exit(&audit) } else { exit };
             document.insert("audit".into(), json!(audit));

@@ -4,17 +4,15 @@ use std::{fmt::Write, path::PathBuf, sync::Arc};
 
 use jiff::tz::TimeZone;
 use serde_json::json;
-use troth_engine::{
-    Result, Workflow,
-    service::{ScheduleReport, Service},
-};
+use troth_analysis::Workflow;
+use troth_engine::{Result, schedules::ScheduleReport, service::Service};
 use troth_load::discover;
 use troth_server::http::{Server, Settings};
 
 use super::{engine, interruptible_engine};
 use crate::{
     console::{Console, Exit},
-    progress::Logbook,
+    progress::ServerLog,
     render,
 };
 
@@ -44,7 +42,7 @@ pub(crate) struct Schedules {
 impl Serve {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let service =
-            Service::new(interruptible_engine()?, &self.paths, Arc::new(Logbook(console)))?;
+            Service::new(interruptible_engine()?, &self.paths, Arc::new(ServerLog(console)))?;
         let server = Server::bind(
             service.clone(),
             Settings { listen: self.listen, hosts: self.host, rate: self.rate },
@@ -54,7 +52,7 @@ impl Serve {
             let workflows = troth_plan::suggest::count(files.len(), "workflow");
             format!(
                 "serving {workflows} at {url}\nSign in with a token from: troth token create {}",
-                service.engine.user
+                service.engine.runtime.user
             )
         })?;
         if !server.address.ip().is_loopback() {
@@ -74,7 +72,7 @@ impl Schedules {
                 if let Err(error) = workflow.checked() {
                     console.note(&format!("warning: {} cannot run: {error}", file.display()));
                 }
-                schedules.extend(engine.schedule(&workflow)?);
+                schedules.extend(troth_engine::schedules::report(engine.ledger(), &workflow)?);
             }
         }
         console.answer(&json!({ "schedules": schedules }), |_| match schedules.as_slice() {

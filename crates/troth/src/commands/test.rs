@@ -2,10 +2,7 @@
 
 use std::{fmt::Write, path::PathBuf};
 
-use troth_engine::{
-    Result,
-    rehearsal::{self, Results},
-};
+use troth_engine::{Result, testing, testing::Results};
 
 use crate::{
     console::{Console, Exit},
@@ -21,7 +18,7 @@ pub(crate) struct Test {
 
 impl Test {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let results = rehearsal::test(&self.paths)?;
+        let results = testing::test(&self.paths)?;
         console.answer(&results, text)?;
         Ok(Exit::yes_if(results.failed == 0))
     }

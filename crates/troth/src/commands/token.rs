@@ -48,16 +48,16 @@ impl Token {
         match self {
             Self::Create { user, lifetime, mcp_only } => hand_out(
                 console,
-                engine.create_user_token(&user, lifetime, mcp_only)?,
+                tokens::create_for_user(engine.ledger(), &user, lifetime, mcp_only)?,
                 "it is not shown again",
             )?,
             Self::Issue { agent, capabilities, lifetime } => hand_out(
                 console,
-                engine.issue_token(&agent, capabilities, lifetime)?,
+                tokens::issue(engine.ledger(), &agent, capabilities, lifetime)?,
                 "pass it as TROTH_TOKEN",
             )?,
             Self::List => {
-                let tokens = engine.tokens()?;
+                let tokens = tokens::list(engine.ledger())?;
                 let rows = tokens.iter().map(|token| {
                     let until = if token.revoked {
                         "revoked".to_owned()
@@ -76,7 +76,9 @@ impl Token {
                 })?;
             }
             Self::Revoke { id } => console
-                .answer(&engine.revoke_token(&id)?, |token| format!("revoked {}", token.id))?,
+                .answer(&tokens::revoke(engine.ledger(), &id)?, |token| {
+                    format!("revoked {}", token.id)
+                })?,
         }
         Ok(Exit::Success)
     }

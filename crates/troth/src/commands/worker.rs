@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use troth_engine::{Engine, Error, Result, dispatch::DEFAULT_QUEUE, environment::setting};
+use troth_engine::{Engine, Error, Result, dispatch::DEFAULT_QUEUE};
+use troth_runtime::environment::setting;
 
 use crate::console::{Console, Exit};
 
@@ -29,14 +30,13 @@ mod enabled {
     use troth_cluster::{Settings, Temporal};
 
     use super::*;
-    use crate::{commands::stop_on_signals, progress::Logbook};
+    use crate::{commands::stop_on_signals, progress::ServerLog};
 
-    pub(in crate::commands) fn with_dispatcher(mut engine: Engine) -> Result<Engine> {
-        engine.dispatcher = setting(ADDRESS)
-            .map(|address| Temporal::at(&address))
-            .transpose()?
-            .map(|temporal| Arc::new(temporal) as _);
-        Ok(engine)
+    pub(in crate::commands) fn with_dispatcher(engine: Engine) -> Result<Engine> {
+        Ok(match setting(ADDRESS) {
+            Some(address) => engine.with_workers(Arc::new(Temporal::at(&address)?)),
+            None => engine,
+        })
     }
 
     impl Worker {
@@ -46,13 +46,17 @@ mod enabled {
                     "set `{ADDRESS}` to Temporal's address, such as `127.0.0.1:7233`"
                 ))
             })?;
-            let (temporal, mut engine) =
-                (Arc::new(Temporal::at(&address)?), Engine::from_environment()?);
-            engine.dispatcher = Some(temporal.clone());
-            engine.home.refuse_agents().and_then(|()| stop_on_signals(&engine.drain))?;
+            let temporal = Arc::new(Temporal::at(&address)?);
+            let engine = Engine::new(troth_engine::Ledger::from_environment()?)
+                .with_workers(temporal.clone());
+            engine
+                .ledger()
+                .home
+                .refuse_agents()
+                .and_then(|()| stop_on_signals(&engine.runtime.drain))?;
             self.queue.sort();
             self.queue.dedup();
-            let ledger = engine.check_ledger()?;
+            let ledger = engine.ledger().check()?;
             console.answer(
                 &json!({ "queues": self.queue, "slots": self.slots, "ledger": ledger }),
                 |_| {
@@ -65,7 +69,7 @@ mod enabled {
             )?;
             let settings =
                 Settings { queues: self.queue, slots: self.slots.into(), grace: self.grace };
-            troth_cluster::work(&temporal, engine, &settings, Arc::new(Logbook(console)))
+            troth_cluster::work(&temporal, engine, &settings, Arc::new(ServerLog(console)))
                 .map(|()| Exit::Success)
         }
     }

@@ -46,7 +46,13 @@ pub(crate) fn explanation(action: &Action) -> String {
     let facts = [
         (
             "action",
-            Some(action.action.clone().unwrap_or_else(|| "none; this is a dry run".to_owned())),
+            Some(
+                action
+                    .action
+                    .as_ref()
+                    .map(ToString::to_string)
+                    .unwrap_or_else(|| "none; this is a dry run".to_owned()),
+            ),
         ),
         ("asked by", Some(format!("{} at {}", action.principal, action.step))),
         ("arguments", Some(action.args.to_string())),

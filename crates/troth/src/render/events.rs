@@ -1,18 +1,17 @@
 //! A run's events, a line each.
 
-use troth_engine::direct::action_id;
 use troth_machine::{Call, Cause, Event, Record, Recovery, Start, Trace, Via};
-use troth_plan::{Map, Value, builtin, digest, value};
+use troth_plan::{EffectId, Map, Value, builtin, digest, value};
 
 use super::{dollars, millis, time};
 
-pub(crate) fn log(run: &str, records: &[Record]) -> String {
+pub(crate) fn log(run: &troth_plan::RunId, records: &[Record]) -> String {
     let line = |(seq, record): (u64, &Record)| {
         let at = record.event.site().map(|site| format!("{} ", site.label())).unwrap_or_default();
         format!(
             "{seq:>4}  {}  {at}{}\n",
             time(record.at),
-            describe(&record.event, &action_id(run, seq)).replace('\n', "\n      ")
+            describe(&record.event, &EffectId::new(run, seq)).replace('\n', "\n      ")
         )
     };
     (0..).zip(records).map(line).collect()
@@ -117,7 +116,10 @@ fn describe(event: &Event, action: &str) -> String {
         }
         Event::CancelDeferred { reason } => format!("{reason}; `finally` goes on"),
         Event::ChildrenAwaited { children } => {
-            format!("waits for the `finally` of {}", children.join(", "))
+            format!(
+                "waits for the `finally` of {}",
+                troth_plan::suggest::list(children.iter().map(|child| child.as_str()))
+            )
         }
         Event::RunEnding { cause: Cause::ForcedCancel, error } => {
             format!("ending without `finally`: {}", error.as_deref().unwrap_or_default())

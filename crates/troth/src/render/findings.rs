@@ -2,8 +2,8 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::Serialize;
-use troth_engine::Examined;
-pub(crate) use troth_engine::findings::{Entry, entries};
+use troth_analysis::Examined;
+pub(crate) use troth_analysis::findings::{Entry, entries};
 use troth_plan::{Finding, suggest::count};
 
 /// The JSON keys here are a promise.

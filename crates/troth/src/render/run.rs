@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
-use troth_engine::report::{Inbox, QuestionReport, RunReport, RunSummary};
+use troth_engine::lists::{Inbox, RunSummary};
 use troth_machine::Status;
 use troth_plan::{Map, value};
+use troth_runtime::report::{QuestionReport, RunReport};
 
 use super::{dollars, indent, millis, table, time};
 
@@ -99,7 +100,7 @@ pub(crate) fn list(runs: &[RunSummary]) -> String {
     }
     let row = |each: &RunSummary| {
         [
-            each.run.clone(),
+            each.run.to_string(),
             each.workflow.clone(),
             status(each.status, each.interrupted),
             time(each.started_at),

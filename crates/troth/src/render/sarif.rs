@@ -3,9 +3,8 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use strum::VariantArray;
+use troth_analysis::findings::{Entry, Place};
 use troth_plan::{Rule, digest};
-
-use troth_engine::findings::{Entry, Place};
 
 const IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_');
 

@@ -32,9 +32,9 @@ pub(crate) fn forge(project: &Project, run: &str, edit: impl FnOnce(&mut Vec<Val
         bodies.map(|body| serde_json::from_str(&body.unwrap()).unwrap()).collect();
     edit(&mut bodies);
     database.execute("DELETE FROM events WHERE run = ?1", [run]).unwrap();
-    let mut hash = Head::start(run).hash;
+    let mut hash = Head::start(&run.into()).hash.to_string();
     for (seq, body) in bodies.iter().enumerate() {
-        hash = troth_plan::digest::sha256(format!("{hash}{body}"));
+        hash = troth_plan::digest::sha256(format!("{hash}{body}")).to_string();
         database
             .execute(
                 "INSERT INTO events VALUES (?1, ?2, ?3, ?4)",

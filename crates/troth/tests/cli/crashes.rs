@@ -33,7 +33,7 @@ fn kills_lose_nothing_repeat_nothing_and_change_no_result() {
 
 /// Gives the outputs and the effects of one run, and how often it was killed.
 fn see_through(mut delay: impl FnMut(u32) -> Option<Duration>) -> ((Value, Vec<String>), u64) {
-    let project = Project::copy_of("every-step");
+    let project = Project::copy_of(fixture("every-step"));
     project.commit("first");
     let (mut log, mut kills, mut in_vain) = (Vec::new(), 0, 0);
     while let Some(command) = next_command(&project, &log) {

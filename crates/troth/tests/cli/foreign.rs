@@ -148,7 +148,7 @@ fn claims_are_judged_only_where_they_are_this_actor_s() {
 fn only_a_pinned_spec_can_pass() {
     let project =
         Project::new().file("spec.toml", BILL).file("rows", &row("Bill", "Send Draft Sent"));
-    let digest = troth_plan::digest::sha256(project.read("spec.toml"));
+    let digest = troth_plan::digest::sha256(project.read("spec.toml")).to_string();
     let audit = |more: &[&str]| {
         project.troth(&[&["audit", "--spec", "spec.toml", "--rows", "rows"], more].concat())
     };

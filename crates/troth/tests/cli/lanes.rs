@@ -422,6 +422,7 @@ fn a_run_s_audit_and_its_bundle_cover_the_evidence_of_its_lanes() {
     for (change, code) in [
         ("true", 0),
         ("echo x > $0/outputs/out", 1),
+        ("echo x > $0/outputs/more", 1),
         ("rm $0/build.log", 1),
         ("rm -r $0; cp -r $1 $0", 1),
         ("rm -r $0", 3),

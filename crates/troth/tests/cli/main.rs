@@ -35,7 +35,7 @@ mod schedules;
 mod sessions;
 mod soundness;
 mod steps;
-mod store;
+
 mod support;
 mod telemetry;
 mod transcripts;

@@ -14,7 +14,8 @@ fn every_release_s_ledger_bundle_and_evidence_still_work() {
         .collect();
     assert!(!releases.is_empty());
     for release in releases {
-        let copy = Project::copy_of(&format!("releases/{}", release.file_name().display()));
+        let copy =
+            Project::copy_of(fixture(&format!("releases/{}", release.file_name().display())));
         copy.git(&["init", "--quiet", "project"]);
         copy.git(&["-C", "project", "add", "--all"]);
         copy.git(&["-C", "project", "commit", "--quiet", "--message", "first"]);

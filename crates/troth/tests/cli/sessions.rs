@@ -1,11 +1,10 @@
 //! `troth mcp --protocol workflow-server`
 
 use std::{
+    collections::BTreeSet,
     io::{BufRead, BufReader, Write},
     process::{ChildStdin, ChildStdout, Stdio},
 };
-
-use std::collections::BTreeSet;
 
 use crate::support::*;
 

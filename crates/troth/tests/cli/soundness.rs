@@ -179,7 +179,8 @@ fn run(checked: &Checked, luck: u64, order: u64) -> Run {
     let (caller, places, allowance, decisions) = Default::default();
     let begun = Start {
         workflow: "w".into(),
-        digest: String::new(),
+        digest: Default::default(),
+        language: Default::default(),
         principal: principal.clone(),
         caller,
         places,
@@ -206,8 +207,11 @@ fn run(checked: &Checked, luck: u64, order: u64) -> Run {
                     let site = in_flight.swap_remove(at);
                     let luck = draw(&site.to_string());
                     let result = json!({ "exit_code": luck % 3, "lines": vec!["x"; luck % 3] });
-                    let outcome =
-                        if luck % 7 == 0 { Failure::new("scripted").into() } else { result.into() };
+                    let outcome = if luck % 7 == 0 {
+                        FailureKind::Exit.failure("scripted").into()
+                    } else {
+                        result.into()
+                    };
                     Ok(Command::Settle { site, outcome, trace: Trace::default() })
                 }
                 at => {
@@ -253,6 +257,7 @@ fn clean_workflows_do_not_go_wrong() {
         let text = generator.workflow().to_string();
         let mut loaded = troth_load::pinned(troth_load::Pinned {
             is_corpus: false,
+            language: Default::default(),
             entry: "w".into(),
             files: [("w".into(), text.clone())].into(),
         })

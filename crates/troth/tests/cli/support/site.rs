@@ -1,7 +1,5 @@
 //! `troth serve`, and a client of it.
 
-use std::process::Stdio;
-
 use super::*;
 
 pub(crate) struct Site {
@@ -9,25 +7,6 @@ pub(crate) struct Site {
     pub url: String,
     /// The user `ana`'s.
     pub token: String,
-}
-
-impl Project {
-    pub(crate) fn site(&self, args: &[&str]) -> Site {
-        let token = self.token(&["ana"]);
-        let mut command =
-            self.command(&[&["serve", "--listen", "127.0.0.1:0", "--json"], args].concat());
-        let mut child = command.stderr(Stdio::inherit()).spawn().unwrap();
-        let said: Value = serde_json::Deserializer::from_reader(child.stdout.take().unwrap())
-            .into_iter()
-            .next()
-            .unwrap()
-            .unwrap();
-        Site { server: Running(Some(child)), url: text(&said["url"]).to_owned(), token }
-    }
-
-    pub(crate) fn token(&self, args: &[&str]) -> String {
-        text(&self.json(0, &[&["token", "create"], args].concat())["token"]).to_owned()
-    }
 }
 
 impl Site {

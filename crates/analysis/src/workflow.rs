@@ -1,0 +1,80 @@
+//! A workflow's files, loaded and checked. None of this needs a ledger.
+
+use std::path::{Path, PathBuf};
+
+use troth_check::Checked;
+use troth_load::{Loaded, Pinned, Snapshot, snapshot};
+use troth_plan::{Definition, Digest};
+
+use crate::{Examined, Result, files, lanes, policy};
+
+pub struct Workflow {
+    pub definition: Definition,
+    pub examined: Examined,
+    pub pinned: Pinned,
+    checked: Option<Checked>,
+}
+
+impl Workflow {
+    pub fn open(file: &Path) -> Result<Self> {
+        let (snapshot, entry) = Snapshot::around(file)?;
+        Self::load(snapshot, &entry)
+    }
+
+    pub fn load(mut snapshot: Snapshot, entry: &str) -> Result<Self> {
+        let Loaded { definition, mut findings } = troth_load::workflow(&mut snapshot, entry)?;
+        // Pinned before the policy is read, since a run keeps its definition and not its permissions.
+        let pinned = snapshot.pin(entry);
+        findings.extend(policy::read(&mut snapshot, &definition.project).1);
+        findings.extend(lanes::findings(&definition));
+        let checked = Checked::new(&definition, &mut findings);
+        Ok(Self { definition, examined: Examined::new(&snapshot, findings), pinned, checked })
+    }
+
+    /// As a run has pinned it. It was checked when that run began, and is not checked again.
+    pub fn pinned(pinned: Pinned) -> Result<Self> {
+        let definition = troth_load::pinned(pinned.clone())?.definition;
+        Ok(Self {
+            checked: Some(Checked::pinned(definition.clone())),
+            definition,
+            examined: Examined::default(),
+            pinned,
+        })
+    }
+
+    /// Checks a project by itself, for a folder that has no workflow yet.
+    pub fn examine_project(root: &Path) -> Result<Examined> {
+        let mut snapshot = Snapshot::live(root);
+        let Loaded { definition, mut findings } = troth_load::project(&mut snapshot)?;
+        findings.extend(troth_check::project(&definition.project));
+        findings.extend(policy::read(&mut snapshot, &definition.project).1);
+        Ok(Examined::new(&snapshot, findings))
+    }
+
+    pub fn checked(&self) -> Result<&Checked> {
+        self.checked.as_ref().ok_or_else(|| self.examined.clone().into())
+    }
+
+    /// What a run of it would pin.
+    pub fn digest(&self) -> Digest {
+        troth_plan::digest::sha256(self.pinned.to_bytes())
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.examined.root.join(&self.pinned.entry)
+    }
+
+    /// The project's folder, or without a project the current one.
+    pub fn workdir(&self) -> Result<PathBuf> {
+        match self.pinned.files.contains_key(troth_load::PROJECT_FILE) {
+            true => Ok(self.examined.root.clone()),
+            false => files::current_folder(),
+        }
+    }
+}
+
+/// The project around the current folder, or else that folder.
+pub fn current_project() -> Result<PathBuf> {
+    let current = files::current_folder()?;
+    Ok(snapshot::project_root(&current).unwrap_or(&current).to_owned())
+}

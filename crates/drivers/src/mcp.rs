@@ -1,0 +1,98 @@
+//! Capabilities that are a tool of an MCP server.
+
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use troth_gate::{Driver, Permit, effect::Setting};
+use troth_machine::{Failure, FailureKind, Outcome};
+use troth_mcp::client::{Connection, Server};
+use troth_plan::{Map, Value, expr::Entry, value};
+
+use crate::{command, evaluate};
+
+pub struct McpDriver<'a> {
+    pub setting: Setting<'a>,
+    pub servers: &'a Servers,
+    pub request: &'a [Entry],
+    pub tool: &'a str,
+}
+
+/// Idle connections. One that has misbehaved never comes back here.
+#[derive(Default)]
+pub struct Servers(Mutex<Vec<(Key, Connection)>>);
+
+#[derive(PartialEq)]
+struct Key {
+    workdir: PathBuf,
+    /// Its request, and the variables that it was not given.
+    server: Value,
+}
+
+impl<E> Driver<E> for McpDriver<'_> {
+    fn name(&self) -> &'static str {
+        "mcp"
+    }
+
+    fn invoke(&self, permit: &Permit) -> Result<Outcome, E> {
+        Ok(self.call(permit.args()).map_or_else(Outcome::Failed, Outcome::from))
+    }
+}
+
+impl McpDriver<'_> {
+    fn call(&self, args: &Map) -> Result<Value, Failure> {
+        let server = evaluate(self.request, args)?;
+        let withheld: Vec<_> = self.setting.secrets.variables().collect();
+        let key =
+            Key { workdir: self.setting.workdir.to_owned(), server: json!([server, withheld]) };
+        let mut connection = match self.servers.take(&key) {
+            Some(connection) => connection,
+            // Until the tool is called, nothing can have happened.
+            None => {
+                self.connect(&server).map_err(|failure| Failure { in_doubt: false, ..failure })?
+            }
+        };
+        let result = connection.call(self.tool, args, self.setting)?;
+        self.servers.0.lock().push((key, connection));
+        result
+    }
+
+    fn connect(&self, request: &Map) -> Result<Connection, Failure> {
+        let server = match request.get("url") {
+            Some(url) => {
+                let headers = self.setting.secrets.resolve(request.get("headers"));
+                Server::Remote {
+                    url: value::text(url).into_owned(),
+                    headers: headers.map_err(|cause| FailureKind::Setup.failure(cause))?,
+                }
+            }
+            None => {
+                // It is kept for later calls, so it belongs to no one step.
+                let mut program =
+                    command::prepare(request, Setting { run_folder: None, ..self.setting })?;
+                Server::Local(
+                    program.name(),
+                    command::spawn(program.without(["TROTH_IDEMPOTENCY_KEY"]))?,
+                )
+            }
+        };
+        Connection::open(server, request.get("revision").and_then(Value::as_str), self.setting)
+    }
+}
+
+impl Servers {
+    fn take(&self, key: &Key) -> Option<Connection> {
+        let mut idle = self.0.lock();
+        idle.retain(|(_, connection)| connection.is_usable());
+        let index = idle.iter().position(|(each, _)| each == key)?;
+        Some(idle.swap_remove(index).1)
+    }
+
+    /// Ends the idle servers that work in this folder, or below it.
+    pub fn close_in(&self, folder: &Path) {
+        let closing: Vec<_> =
+            self.0.lock().extract_if(.., |(key, _)| key.workdir.starts_with(folder)).collect();
+        // Each may take its grace period, which must not hold up other runs.
+        drop(closing);
+    }
+}

@@ -1,0 +1,191 @@
+//! A case's stubs and answers, handed out as the run asks for them.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+use troth_drivers::command;
+use troth_gate::effect::last_words;
+use troth_load::cases::Case;
+use troth_machine::{Call, Failure, FailureKind, Outcome, Question, Run, Site};
+use troth_plan::{Capability, DriverSpec, EffectKind, ExitCodes, Value, builtin, suggest, value};
+use troth_runtime::{Drivers, Effects, Performing, driver, real};
+use troth_sys::wake::Waiter;
+
+use crate::{Reply, Result};
+
+/// A case that answers a question so often is in a loop that it will never leave.
+const MOST_ANSWERS: usize = 1000;
+
+pub(super) struct Script {
+    case: Case,
+    skipped_to: Mutex<Timestamp>,
+    /// How often each stub and each answer has been used.
+    uses: Mutex<HashMap<(bool, String), usize>>,
+    /// Faults of the case itself, which `on_error` must not hide.
+    faults: Mutex<Vec<String>>,
+}
+
+impl Script {
+    pub(super) fn new(case: Case) -> Self {
+        Self {
+            case,
+            skipped_to: Mutex::default(),
+            uses: Mutex::default(),
+            faults: Mutex::default(),
+        }
+    }
+
+    pub(super) fn skip_to(&self, time: Timestamp) {
+        *self.skipped_to.lock() = time;
+    }
+
+    pub(super) fn faults(&self) -> Vec<String> {
+        let mut faults = self.faults.lock().clone();
+        faults.dedup();
+        faults
+    }
+
+    pub(super) fn reply(&self, question: &Question) -> Option<Reply> {
+        let step = question.site.path();
+        let (answer, count) = self.take(true, &step, &self.case.answers.get(&step)?.1, true)?;
+        let text = |part: Option<&Value>| part.map(value::text).unwrap_or_default().into_owned();
+        let reply = Reply {
+            question: question.id.clone(),
+            option: text(answer.get("option").or(Some(answer))),
+            note: text(answer.get("note")),
+            ..Reply::default()
+        };
+        (count < MOST_ANSWERS).then_some(reply)
+    }
+
+    /// The next of a sequence, whose last item repeats, and how many came before.
+    fn take<'v>(
+        &self,
+        is_answer: bool,
+        step: &str,
+        given: &'v Value,
+        list_is_sequence: bool,
+    ) -> Option<(&'v Value, usize)> {
+        let mut uses = self.uses.lock();
+        let count = uses.entry((is_answer, step.to_owned())).or_default();
+        let earlier = std::mem::replace(count, *count + 1);
+        match only(given, "each")
+            .or(Some(given).filter(|_| list_is_sequence))
+            .and_then(Value::as_array)
+        {
+            Some(sequence) => Some((sequence.get(earlier).or(sequence.last())?, earlier)),
+            None => Some((given, earlier)),
+        }
+    }
+
+    fn outcome(&self, run: &Run, site: &Site) -> Result<Outcome, String> {
+        let step = site.path();
+        let missing = || format!("`stubs` has nothing for `{step}`");
+        let effect = run.step(site).and_then(|step| step.effect()).ok_or_else(missing)?;
+        let driver = run
+            .definition
+            .project
+            .capabilities
+            .get(&effect.capability.name)
+            .and_then(|capability| capability.drivers.first());
+        let ok = match (&effect.kind, driver) {
+            (EffectKind::Run { ok }, _) | (_, Some(DriverSpec::Command { ok, .. })) => Some(ok),
+            _ => None,
+        };
+        let gives_any_value = ok.is_none() && matches!(effect.kind, EffectKind::Call);
+        let (stub, _) = self
+            .case
+            .stubs
+            .get(&step)
+            .and_then(|(_, given)| self.take(false, &step, given, !gives_any_value))
+            .ok_or_else(missing)?;
+        Ok(match (only(stub, "error"), ok, &effect.kind) {
+            (Some(message), ..) => FailureKind::Unknown.failure(value::text(message)).into(),
+            (None, Some(ok), _) => command_outcome(stub, ok)
+                .map_err(|fault| format!("the stub for `{step}` {fault}"))?,
+            (.., EffectKind::Lane { .. }) => {
+                let mut result = value::into_map(
+                    json!({ "status": "succeeded", "outputs": [], "evidence_dir": run.start.places.dir }),
+                );
+                result.extend(value::into_map(stub.clone()));
+                real::lane_outcome(run.step(site), result, "")
+            }
+            _ => stub.clone().into(),
+        })
+    }
+}
+
+impl Effects for Script {
+    fn now(&self) -> Timestamp {
+        Timestamp::now().max(*self.skipped_to.lock())
+    }
+
+    /// Nothing waits for the clock, which is moved on instead.
+    fn wait(&self, waiter: &Waiter, due: Option<Timestamp>) {
+        due.map_or_else(|| waiter.wait(Duration::MAX), |due| self.skip_to(due));
+    }
+
+    fn drivers<'a>(
+        &'a self,
+        capability: &'a Capability,
+        at: Performing<'a>,
+    ) -> Result<Drivers<'a>> {
+        if capability.name == builtin::ECHO && !self.case.stubs.contains_key(&at.site.path()) {
+            return Ok(vec![driver("builtin", real::echo)]);
+        }
+        let outcome = at.inspect(|run| self.outcome(run, at.site)).unwrap_or_else(|fault| {
+            self.faults.lock().push(fault.clone());
+            FailureKind::Setup.failure(fault).into()
+        });
+        Ok(vec![driver("stub", move |_| Ok(outcome.clone()))])
+    }
+
+    fn is_instant(&self, _: &Call) -> bool {
+        true
+    }
+}
+
+/// The value under `key`, in a map that has no other.
+fn only<'v>(given: &'v Value, key: &str) -> Option<&'v Value> {
+    given.as_object().filter(|map| map.len() == 1)?.get(key)
+}
+
+fn command_outcome(stub: &Value, ok: &ExitCodes) -> Result<Outcome, String> {
+    const KEYS: [&str; 5] = ["stdout", "stderr", "exit_code", "lines", "json"];
+    let keys = stub
+        .as_object()
+        .map(|map| map.keys().collect::<Vec<_>>())
+        .or(stub.is_null().then(Vec::new));
+    if keys.is_none_or(|keys| keys.iter().any(|key| !KEYS.contains(&key.as_str()))) {
+        return Err(format!("must be a map of {}, or of `error` alone", suggest::list(KEYS)));
+    }
+    let text = |key| stub.get(key).map(|part| value::text(part).into_owned());
+    let lines = || {
+        Some(
+            stub.get("lines")?
+                .as_array()?
+                .iter()
+                .map(|line| format!("{}\n", value::text(line)))
+                .collect(),
+        )
+    };
+    let stdout = text("stdout")
+        .or_else(lines)
+        .or_else(|| stub.get("json").map(Value::to_string))
+        .unwrap_or_default();
+    let (stderr, code) = (
+        text("stderr").unwrap_or_default(),
+        stub.get("exit_code").and_then(Value::as_i64).unwrap_or_default(),
+    );
+    if ok.accepts(code) {
+        return Ok(Outcome::Done(command::output(code as i32, &stdout.into(), &stderr.into())));
+    }
+    let message = format!("the command exited with code {code}{}", last_words(&stderr));
+    Ok(Failure {
+        details: value::into_map(json!({ "stdout": stdout, "stderr": stderr, "exit_code": code })),
+        ..FailureKind::Exit.failure(message)
+    }
+    .into())
+}

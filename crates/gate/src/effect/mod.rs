@@ -1,0 +1,90 @@
+//! What every driver shares: where its effect happens, and how it tells of what came back.
+
+mod captured;
+
+use std::{borrow::Cow, path::Path};
+
+use parking_lot::Mutex;
+use troth_machine::{Failure, FailureKind};
+use troth_plan::duration;
+use troth_sys::{Bounds, Halt, http};
+
+pub use self::captured::{Captured, Printed};
+use crate::Secrets;
+
+/// Where an effect happens, and for how long it may.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub workdir: &'a Path,
+    pub is_in_worktree: bool,
+    /// The run's own folder, which its processes occupy until they have ended.
+    pub run_folder: Option<&'a Path>,
+    pub secrets: &'a Secrets,
+    pub bounds: &'a Bounds,
+    /// The same for every attempt at one effect, so that the other side can spot a repeat.
+    pub idempotency_key: &'a str,
+    pub warnings: &'a Warnings,
+}
+
+/// What was changed on the way in.
+#[derive(Default)]
+pub struct Warnings(Mutex<Vec<String>>);
+
+impl Warnings {
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock())
+    }
+
+    pub fn not_utf8(&self, subject: &str) {
+        let warning =
+            format!("{subject} has bytes that are not UTF-8, which are replaced with U+FFFD");
+        let mut warnings = self.0.lock();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn decode<'b>(&self, bytes: &'b [u8], subject: &str) -> Cow<'b, str> {
+        let text = String::from_utf8_lossy(bytes);
+        if matches!(text, Cow::Owned(_)) {
+            self.not_utf8(subject);
+        }
+        text
+    }
+}
+
+/// The failure of an effect that was ended early.
+pub fn halted(subject: &str, halt: Halt) -> Failure {
+    match halt {
+        Halt::TimedOut(timeout) => FailureKind::Timeout
+            .in_doubt(format!("{subject} timed out after {}", duration::show(timeout))),
+        Halt::Stopped => FailureKind::Stopped.in_doubt(format!("{subject} was stopped")),
+    }
+}
+
+/// The failure of a request that got no response.
+pub fn unanswered(request: &str, error: http::Error) -> Failure {
+    match error {
+        http::Error::Halted(halt) => halted(request, halt),
+        http::Error::Invalid(cause) => {
+            FailureKind::Setup.failure(format!("cannot make the request {request}: {cause}"))
+        }
+        http::Error::Failed { cause, may_have_arrived } => Failure {
+            in_doubt: may_have_arrived,
+            ..FailureKind::Service.failure(format!("{request} failed: {cause}"))
+        },
+    }
+}
+
+/// The end of a program's output, where it usually says what went wrong, after a colon.
+pub fn last_words(output: &str) -> String {
+    match output.trim() {
+        "" => String::new(),
+        text if text.len() <= 800 => format!(": {text}"),
+        text => {
+            let tail = &text[text.ceil_char_boundary(text.len() - 800)..];
+            // From the start of a word, so that redaction can still recognise what is left.
+            format!(": … {}", tail.split_once(char::is_whitespace).map_or("", |(_, rest)| rest))
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Makes a permitted call, and traces it.
+
+use std::{path::Path, time::Instant};
+
+use parking_lot::Mutex;
+use troth_gate::effect::{Setting, Warnings};
+use troth_machine::{Call, Caller, FailureKind, Outcome, Run, Site, StoredFile, Trace};
+use troth_plan::{EffectId, EffectKind, value};
+use troth_sys::{Bounds, catch_panic};
+
+use super::{Launch, Turn, occupied_folder};
+use crate::Result;
+
+/// A call in progress.
+#[derive(Clone, Copy)]
+pub struct Performing<'a> {
+    pub(crate) turn: &'a Turn<'a>,
+    pub site: &'a Site,
+    /// The event that holds its intent.
+    pub seq: u64,
+    pub call: &'a Call,
+    pub kind: &'a EffectKind,
+    pub setting: Setting<'a>,
+    pub(crate) evidence: &'a Mutex<Vec<StoredFile>>,
+}
+
+impl Performing<'_> {
+    /// The run stands still for as long as `look` takes.
+    pub fn inspect<T>(&self, look: impl FnOnce(&Run) -> T) -> T {
+        self.turn.inspect(look)
+    }
+}
+
+impl Turn<'_> {
+    pub(crate) fn perform(
+        &self,
+        Launch { site, seq, call, permit, kind, timeout }: Launch,
+        outer: &Bounds,
+    ) -> Result<(Outcome, Trace)> {
+        // The process may have been frozen since it recorded the intent.
+        self.check_lease()?;
+        let began = Instant::now();
+        let (run, workdir, run_folder, is_direct, project) = self.inspect(|run| {
+            let is_direct = matches!(run.start.caller, Caller::Direct { .. });
+            (
+                run.id.clone(),
+                run.start.places.workdir.clone(),
+                occupied_folder(run),
+                is_direct,
+                run.definition.project.clone(),
+            )
+        });
+        // An agent chooses the name that it calls, but only a declared one gets this far.
+        let _span = tracing::info_span!("effect", id = %EffectId::new(&run, seq), capability = call.capability).entered();
+        let key = if call.agent.is_some() {
+            format!("{run}/{site}/{seq}")
+        } else {
+            format!("{run}/{site}")
+        };
+        let (bounds, warnings, evidence) =
+            (outer.within(timeout), Warnings::default(), Mutex::default());
+        let setting = Setting {
+            workdir: Path::new(&workdir),
+            is_in_worktree: self.is_in_worktree,
+            run_folder: Some(&run_folder),
+            secrets: &self.secrets,
+            bounds: &bounds,
+            idempotency_key: &key,
+            warnings: &warnings,
+        };
+        let at = Performing {
+            turn: self,
+            site: &site,
+            seq,
+            call: &call,
+            kind: &kind,
+            setting,
+            evidence: &evidence,
+        };
+        let invoke = || {
+            let capability = project.capabilities.get(&call.capability);
+            let drivers = capability.map(|capability| self.runtime.effects.drivers(capability, at));
+            troth_gate::invoke(permit, &drivers.transpose()?.unwrap_or_default(), &self.secrets)
+        };
+        let failed =
+            |kind: FailureKind, message: String| (kind.in_doubt(&message).into(), Some(message));
+        let (mut outcome, mut trace) = catch_panic(invoke).unwrap_or_else(|bug| {
+            let (outcome, error) = failed(FailureKind::Bug, self.secrets.mask(&bug).into_owned());
+            Ok((outcome, Trace { error, ..Trace::default() }))
+        })?;
+        (trace.call, trace.millis) = (seq, began.elapsed().as_millis() as u64);
+        (trace.warnings, trace.evidence) = (warnings.take(), evidence.into_inner());
+        if let Outcome::Done(output) = &outcome
+            && (is_direct || call.agent.is_some())
+        {
+            match value::check_storable(&output.value) {
+                Ok(()) => trace.value = Some(output.value.clone()),
+                Err(problem) => {
+                    (outcome, trace.error) = failed(
+                        FailureKind::Limit,
+                        format!("the call was made, but its result {problem}"),
+                    )
+                }
+            }
+        }
+        let ledger = &self.runtime.ledger;
+        if let Some(child) = &call.child
+            && !matches!(outcome, Outcome::Suspended { .. })
+            && ledger.has(child)?
+        {
+            trace.inner = ledger.run(child)?.used;
+        }
+        let failure = if let Outcome::Failed(failure) = &outcome {
+            Some(failure.kind.to_string())
+        } else {
+            None
+        };
+        tracing::info!(driver = trace.driver, millis = trace.millis, failure, "ended");
+        Ok((outcome, trace))
+    }
+}

@@ -1,0 +1,99 @@
+//! `$TROTH_HOME`: where the state lives, and whose it is.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use troth_plan::{Digest, RunId, digest::sha256_of, id};
+use troth_sys::{files, host};
+
+use crate::{Error, Result};
+
+/// In an agent's environment, names the state folder that it must not act on as a person.
+pub(crate) const STEP_HOME: &str = "TROTH_STEP_HOME";
+
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn from_environment() -> Result<Self> {
+        let variable =
+            |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let state =
+            || variable("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
+        let path = variable("TROTH_HOME").or_else(|| Some(state()?.join("troth")));
+        Self::at(&path.ok_or_else(|| {
+            Error::Setup("there is no home directory; set `TROTH_HOME`".to_owned())
+        })?)
+    }
+
+    /// Creates the folder if need be. Only its owner may enter it.
+    pub fn at(path: &Path) -> Result<Self> {
+        files::private_folder(path).map(Self).map_err(Error::io("use the state folder", path))
+    }
+
+    /// Refuses a process that an agent step of this state folder has started. This stops a slip;
+    /// only confinement stops an agent that sets out to get round it.
+    pub fn refuse_agents(&self) -> Result<()> {
+        if env::var_os(STEP_HOME).is_some_and(|home| home == self.path()) {
+            return Err(Error::Denied(
+                "an agent cannot act as a person; use the tools of its step".to_owned(),
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Holds everything of one run that is not in the ledger.
+    pub fn run_folder(&self, run: &RunId) -> PathBuf {
+        self.runs_folder().join(run.as_str())
+    }
+
+    pub(crate) fn runs_folder(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
+    /// Fails on a disk that is full or read-only.
+    pub(crate) fn check_room(&self) -> Result<()> {
+        files::check_room(&self.0).map_err(Error::io("write in", &self.0))
+    }
+
+    /// Creating a run's folder would otherwise bring a deleted state folder back, empty.
+    pub(crate) fn check_is_there(&self) -> Result<()> {
+        self.0.metadata().map(drop).map_err(Error::io("use the state folder", &self.0))
+    }
+
+    /// `run.dir`
+    pub fn run_files(&self, run: &RunId) -> PathBuf {
+        self.run_folder(run).join("files")
+    }
+}
+
+pub(crate) fn create_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).map_err(Error::io("create", path))
+}
+
+/// A path that is to be stored, and used again.
+pub(crate) fn exact_text(path: &Path) -> Result<String> {
+    let refusal = || Error::Usage(format!("the path `{}` is not UTF-8; rename it", path.display()));
+    path.to_str().map(str::to_owned).ok_or_else(refusal)
+}
+
+pub fn path_text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+pub fn digest_of(path: &Path) -> Result<Digest> {
+    fs::File::open(path).and_then(sha256_of).map_err(Error::io("read", path))
+}
+
+pub fn random_id(length: usize) -> Result<String> {
+    let bytes = host::random_bytes(length).map_err(|cause| {
+        Error::Setup(format!("the system has no source of randomness: {cause}"))
+    })?;
+    Ok(id::spell(&bytes))
+}

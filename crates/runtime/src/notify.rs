@@ -1,0 +1,121 @@
+//! The project's `notify` command. A notice is stored before its run comes to rest, and removed once
+//! the command has run, so whoever takes the run up after a crash finds it.
+
+use std::{path::Path, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use troth_drivers::command;
+use troth_gate::effect::Setting;
+use troth_ledger::RunEntry;
+use troth_machine::{Caller, Run};
+use troth_plan::{ExitCodes, Notify, RunId, value};
+use troth_sys::{Bounds, Stop};
+
+use crate::{
+    Ledger, Observer, Result,
+    policy::secrets_of,
+    report,
+    stored::{Storable, Stored},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A stored format.
+#[derive(Serialize, Deserialize)]
+struct Notice {
+    run: RunId,
+    /// Of the run, once it rests.
+    length: u64,
+}
+
+impl Storable for Notice {
+    const KIND: &str = "notice";
+
+    fn group(&self) -> String {
+        self.run.to_string()
+    }
+}
+
+/// What the project asks for when a run rests as this one does.
+fn wanted(run: &Run) -> Option<&Notify> {
+    let is_hidden = matches!(run.start.caller, Caller::Parent { .. } | Caller::Decision { .. });
+    let notify = run.definition.project.notify.as_ref().filter(|_| !is_hidden)?;
+    notify.on.contains(&run.status().to_string()).then_some(notify)
+}
+
+/// Comes before the commit that brings the run to rest.
+pub(crate) fn owe(ledger: &Ledger, run: &Run) -> Result<()> {
+    if wanted(run).is_none() {
+        return Ok(());
+    }
+    let key = format!("{}/{}", run.id, run.length);
+    Stored::new(key, Notice { run: run.id.clone(), length: run.length }).save_once(ledger)
+}
+
+/// The runs whose notices nobody is sending.
+pub fn owed_notices(ledger: &Ledger) -> Result<Vec<RunEntry>> {
+    let mut runs = Vec::new();
+    for notice in Stored::<Notice>::all(ledger, None)? {
+        if !ledger.store.is_locked(&notice.key)? {
+            runs.extend(ledger.store.run(&notice.value.run)?);
+        }
+    }
+    Ok(runs)
+}
+
+/// The run's own lock is not held here, since the command may well answer its question.
+pub(crate) fn send(
+    ledger: &Ledger,
+    run: &Run,
+    interrupt: &Stop,
+    observer: &dyn Observer,
+) -> Result<()> {
+    if run.definition.project.notify.is_none() {
+        return Ok(());
+    }
+    for Stored { key, .. } in Stored::<Notice>::all(ledger, Some(&run.id))? {
+        let Some(_lock) = ledger.try_lock(&key)? else { continue };
+        let Some(notice) = Stored::<Notice>::find(ledger, &key)? else { continue };
+        // Another driver may have moved the run on since, or be about to commit what it owes this for.
+        let latest = if ledger.entry(&run.id)?.head.length == run.length {
+            None
+        } else {
+            Some(ledger.run(&run.id)?)
+        };
+        let run = latest.as_ref().unwrap_or(run);
+        if run.length < notice.value.length && ledger.store.is_locked(&run.id)? {
+            continue;
+        }
+        run_notify(ledger, run, &key, interrupt, observer)?;
+        if !interrupt.is_requested() {
+            notice.remove(ledger)?;
+        }
+    }
+    Ok(())
+}
+
+/// A command that fails changes nothing, and is not tried again.
+fn run_notify(
+    ledger: &Ledger,
+    run: &Run,
+    key: &str,
+    interrupt: &Stop,
+    observer: &dyn Observer,
+) -> Result<()> {
+    let Some(notify) = wanted(run) else { return Ok(()) };
+    let request = json!({ "argv": notify.command, "stdin": format!("{}\n", json!(report::of(ledger, run)?)) });
+    let setting = Setting {
+        workdir: Path::new(&run.start.places.root),
+        is_in_worktree: false,
+        run_folder: None,
+        secrets: &secrets_of(&run.definition.project),
+        bounds: &Bounds::new(TIMEOUT, vec![interrupt.clone()]),
+        idempotency_key: key,
+        warnings: &Default::default(),
+    };
+    if let Err(failure) = command::run(&value::into_map(request), &ExitCodes::default(), setting) {
+        observer.warn(&format!("the `notify` command failed: {}", failure.message));
+    }
+    Ok(())
+}

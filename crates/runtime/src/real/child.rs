@@ -1,0 +1,141 @@
+//! A workflow as a capability: a child run, each of whose steps passes the gate itself.
+
+use std::{thread, time::Duration};
+
+use troth_analysis::Workflow;
+use troth_gate::{Driver, Permit, effect::halted};
+use troth_load::Pinned;
+use troth_machine::{Caller, Failure, FailureKind, Outcome, Run, Status};
+use troth_plan::{RunId, Value};
+use troth_sys::{Halt, OnDrop, Stop, wake::Waiter};
+
+use crate::{Error, Origin, Performing, Result, Runtime, Started};
+
+const FIRST_COMMIT_WITHIN: Duration = Duration::from_millis(20);
+
+pub(super) struct ChildRun<'a> {
+    pub at: Performing<'a>,
+    pub id: RunId,
+    pub file: &'a str,
+}
+
+impl Driver<Error> for ChildRun<'_> {
+    fn name(&self) -> &'static str {
+        "workflow"
+    }
+
+    fn invoke(&self, permit: &Permit) -> Result<Outcome> {
+        let (above, id) = (self.at.turn.runtime, &self.id);
+        let mut runtime = above.clone();
+        runtime.interrupt = Stop::default();
+        // An agent cannot hand its call over to another worker, so its child is not drained.
+        if self.at.call.agent.is_some() {
+            runtime.drain = Stop::default();
+        }
+        // A process that died while it was starting the child may still have its lease.
+        let ledger = &above.ledger;
+        let is_stored = ledger.wait_for(id, &above.until_stopped(), || {
+            let is_stored = ledger.has(id)?;
+            Ok((is_stored || !ledger.store.is_locked(id)?).then_some(is_stored))
+        })?;
+        let started = match (!is_stored.ok_or(Error::Interrupted)?)
+            .then(|| self.start(&runtime, permit))
+            .transpose()
+        {
+            Ok(started) => started,
+            Err(error @ (Error::Ledger(_) | Error::Io { .. })) => return Err(error),
+            Err(error) => {
+                return Ok(FailureKind::Setup
+                    .failure(format!("workflow `{}` cannot start: {error}", self.file))
+                    .into());
+            }
+        };
+        let finished = Stop::default();
+        let (child, halt) = thread::scope(|scope| {
+            let watcher = scope.spawn(|| self.watch(&runtime, &finished));
+            let ending = OnDrop(|| finished.request());
+            let child = self.drive(&runtime, started);
+            drop(ending);
+            (child, watcher.join().unwrap_or_default())
+        });
+        outcome(child?, halt)
+    }
+}
+
+impl ChildRun<'_> {
+    /// From the parent's pinned files, with the caller's principal.
+    fn start(&self, runtime: &Runtime, permit: &Permit) -> Result<Started> {
+        let (pinned, origin) = self.at.inspect(|parent| {
+            let origin = Origin {
+                caller: Caller::Parent { run: parent.id.clone(), call: self.at.seq },
+                id: Some(self.id.clone()),
+                principal: Some(self.at.call.principal(&parent.start.principal)),
+                workdir: Some(parent.start.places.workdir.clone().into()),
+                root: Some(parent.start.places.root.clone().into()),
+                allowance: parent.allowance(),
+                decisions: Vec::new(),
+            };
+            (runtime.ledger.pinned(&parent.start), origin)
+        });
+        let workflow = Workflow::pinned(Pinned { entry: self.file.to_owned(), ..pinned? })?;
+        runtime.start(&workflow, permit.args().clone(), origin)
+    }
+
+    fn drive(&self, runtime: &Runtime, started: Option<Started>) -> Result<Run> {
+        let observer = self.at.turn.observer;
+        match started.map(|started| runtime.drive(started, observer)).transpose()? {
+            Some(child) if child.status() != Status::Running || runtime.is_stopping() => Ok(child),
+            _ => runtime.resume_or_wait(&self.id, observer),
+        }
+    }
+
+    /// A timeout, or the parent's cancel, cancels the child. A parent that only lets go leaves it resumable.
+    fn watch(&self, runtime: &Runtime, finished: &Stop) -> Option<Halt> {
+        let (bounds, turn) = (self.at.setting.bounds, self.at.turn);
+        let (waiter, mut cancelled) = (Waiter::on(bounds.bells().chain([finished.bell()])), None);
+        while !finished.is_requested() {
+            let halt = bounds.check().err().filter(|_| cancelled.is_none());
+            if turn.runtime.interrupt.is_requested() || turn.let_go.is_requested() {
+                runtime.interrupt.request();
+                break;
+            }
+            if let Some(halt) = halt {
+                let reason = halted("the call from its parent run", halt).message;
+                // The child's first commit may not have landed yet.
+                cancelled = runtime.cancel_if_live(&self.id, reason, false).is_ok().then_some(halt);
+            }
+            waiter.wait(match (cancelled, halt) {
+                (Some(_), _) => Duration::MAX,
+                (None, Some(_)) => FIRST_COMMIT_WITHIN,
+                (None, None) => bounds.time_left(),
+            });
+        }
+        cancelled
+    }
+}
+
+fn outcome(child: Run, halt: Option<Halt>) -> Result<Outcome> {
+    let name = &child.start.workflow;
+    Ok(match (child.status(), halt) {
+        (Status::Running, _) => return Err(Error::Interrupted),
+        (Status::Completed, _) => Value::Object(child.outputs).into(),
+        (Status::Waiting, _) => Outcome::Suspended { child: Some(child.id) },
+        (_, Some(halt)) => halted(&format!("workflow `{name}`"), halt).into(),
+        (status, None) => {
+            let ended = if status == Status::Failed {
+                "failed".to_owned()
+            } else {
+                format!("was {status}")
+            };
+            let message = format!(
+                "workflow `{name}` {ended}: {}",
+                child.error.as_deref().unwrap_or_default()
+            );
+            Failure {
+                in_doubt: child.is_in_doubt || status == Status::Cancelled,
+                ..FailureKind::Inner.failure(message)
+            }
+            .into()
+        }
+    })
+}

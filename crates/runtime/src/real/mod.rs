@@ -1,0 +1,158 @@
+//! The effects of a run that is meant: processes, requests, agents, lanes and child runs.
+
+pub mod agent;
+mod capability;
+mod child;
+mod lane;
+
+use std::{path::Path, sync::Arc};
+
+use jiff::Timestamp;
+use troth_drivers::{command::CommandDriver, mcp::Servers};
+use troth_gate::Permit;
+use troth_machine::{Call, Caller, Outcome, Places, Principal, Run};
+use troth_plan::{Capability, Definition, EffectKind, Map, Value, builtin};
+use troth_sys::wake::Waiter;
+
+pub use self::lane::outcome as lane_outcome;
+use crate::{
+    Drivers, Effects, Ledger, Observer, Performing, Result, Runtime, driver, notify,
+    waiting::time_until, worktree,
+};
+
+/// Clones share their idle MCP servers.
+#[derive(Clone)]
+pub struct Real {
+    services: Arc<dyn Services>,
+    servers: Arc<Servers>,
+    editor: Option<Arc<dyn agent::Editor>>,
+}
+
+/// What a run needs of the services over many runs.
+pub trait Services: Send + Sync {
+    /// `core.propose`. A call that is repeated with the same `key` proposes once.
+    fn propose(
+        &self,
+        ledger: &Ledger,
+        from: &Places,
+        by: &Principal,
+        args: Map,
+        key: &str,
+    ) -> Result<Outcome>;
+
+    fn run_ended(&self, runtime: &Runtime, run: &Run, observer: &dyn Observer) -> Result<()>;
+}
+
+impl Real {
+    pub fn new(services: Arc<dyn Services>) -> Self {
+        Self { services, servers: Arc::default(), editor: None }
+    }
+
+    /// Agent steps are then offered to it, and no harness is started for them.
+    pub fn with_editor(&self, editor: Arc<dyn agent::Editor>) -> Self {
+        Self { editor: Some(editor), ..self.clone() }
+    }
+}
+
+impl Effects for Real {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn wait(&self, waiter: &Waiter, due: Option<Timestamp>) {
+        // A deadline is by the wall clock, which may be set, and goes on while the machine sleeps.
+        const LONGEST: std::time::Duration = std::time::Duration::from_secs(1);
+        waiter.wait(due.map_or(std::time::Duration::MAX, |_| time_until(due).min(LONGEST)));
+    }
+
+    fn drivers<'a>(
+        &'a self,
+        capability: &'a Capability,
+        at: Performing<'a>,
+    ) -> Result<Drivers<'a>> {
+        Ok(vec![match (at.kind, capability.name.as_str()) {
+            (EffectKind::Run { ok }, _) => {
+                Box::new(CommandDriver { setting: at.setting, request: None, ok })
+            }
+            (EffectKind::Agent(task), _) => driver("agent", move |permit| {
+                agent::perform(self.editor.as_deref(), task, permit, at)
+            }),
+            (EffectKind::Lane { .. }, _) => driver("lane", move |permit| lane::perform(permit, at)),
+            (EffectKind::Call, builtin::ECHO) => driver("builtin", echo),
+            (EffectKind::Call, builtin::PROPOSE) => driver("builtin", move |permit| {
+                let (places, by) = at.inspect(|run| {
+                    (run.start.places.clone(), at.call.principal(&run.start.principal))
+                });
+                self.services.propose(
+                    &at.turn.runtime.ledger,
+                    &places,
+                    &by,
+                    permit.args().clone(),
+                    at.setting.idempotency_key,
+                )
+            }),
+            (EffectKind::Call, _) => return capability::drivers(capability, &self.servers, at),
+        }])
+    }
+
+    fn is_instant(&self, call: &Call) -> bool {
+        call.capability == builtin::ECHO
+    }
+
+    fn has_editor(&self) -> bool {
+        self.editor.is_some()
+    }
+
+    fn choose_workspace(&self, definition: &Definition, places: &mut Places) -> Result<()> {
+        if !definition.plan.uses_worktree {
+            return Ok(());
+        }
+        worktree::choose(
+            &Path::new(&places.dir).with_file_name("worktree"),
+            places,
+            &definition.project,
+        )
+    }
+
+    fn create_workspace(&self, run: &Run) -> Result<()> {
+        worktree::create(run)
+    }
+
+    fn before_rest(&self, runtime: &Runtime, run: &Run) -> Result<()> {
+        notify::owe(&runtime.ledger, run)
+    }
+
+    fn release(&self, run: &Run, is_recorded: bool, observer: &dyn Observer) {
+        // No other run works in this folder, so none could use the servers that were started there.
+        if run.start.places.worktree.is_some()
+            || matches!(run.start.caller, Caller::Decision { .. })
+        {
+            self.servers.close_in(Path::new(&run.start.places.workdir));
+        }
+        if is_recorded
+            && run.status().is_final()
+            && let Err(cause) = worktree::release(run)
+        {
+            observer.warn(&format!("the worktree is kept: {cause}"));
+        }
+    }
+
+    fn after_rest(
+        &self,
+        runtime: &Runtime,
+        run: &Run,
+        has_moved: bool,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        notify::send(&runtime.ledger, run, &runtime.interrupt, observer)?;
+        if has_moved && run.status().is_final() {
+            self.services.run_ended(runtime, run, observer)?;
+        }
+        Ok(())
+    }
+}
+
+/// `core.echo`
+pub fn echo(permit: &Permit) -> Result<Outcome> {
+    Ok(Value::Object(permit.args().clone()).into())
+}

@@ -1,0 +1,163 @@
+//! One run as the outside sees it. The JSON keys here are a promise.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+use troth_machine::{
+    Caller, Deadline, DecisionNote, Offer, Question, QuestionKind, Run, Status, Usage,
+};
+use troth_plan::{Digest, Map, QuestionId, RunId};
+
+use crate::{Ledger, Result};
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Run")]
+pub struct RunReport {
+    pub run: RunId,
+    pub workflow: String,
+    pub digest: Digest,
+    pub status: Status,
+    /// It is `running`, and no process is driving it.
+    pub interrupted: bool,
+    pub variables: Map,
+    pub outputs: Map,
+    pub error: Option<String>,
+    pub warnings: Vec<String>,
+    /// It is running its `finally`, which only a forced cancel ends.
+    pub in_finally: bool,
+    pub cost_usd: f64,
+    pub questions: Vec<QuestionReport>,
+    pub path: Vec<String>,
+    #[schemars(with = "String")]
+    pub started_at: Timestamp,
+    pub duration_ms: u64,
+    pub started_by: String,
+    pub caller: Caller,
+    pub spending: Vec<SpendingReport>,
+    pub decisions: Vec<DecisionNote>,
+    pub dir: String,
+    /// While it exists.
+    pub worktree: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Spending")]
+pub struct SpendingReport {
+    pub step: String,
+    pub sessions: u64,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Question")]
+pub struct QuestionReport {
+    pub id: QuestionId,
+    pub kind: QuestionKind,
+    pub text: String,
+    pub options: Vec<OptionReport>,
+    pub workflow: String,
+    pub run: Option<RunId>,
+    pub step: Option<String>,
+    pub roles: Vec<String>,
+    pub deadline: Option<Deadline>,
+    /// The call that is in question.
+    pub capability: Option<String>,
+    pub args: Option<Map>,
+}
+
+#[derive(Clone, Debug, Serialize, serde::Deserialize, JsonSchema)]
+#[schemars(rename = "QuestionOption")]
+pub struct OptionReport {
+    pub id: String,
+    pub label: String,
+    pub note_required: bool,
+    /// What choosing it would change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+}
+
+impl QuestionReport {
+    pub fn new(run: &RunId, workflow: &str, question: &Question) -> Self {
+        let option = |Offer { id, label, needs_note, .. }: &Offer| OptionReport {
+            id: id.clone(),
+            label: label.clone(),
+            note_required: *needs_note,
+            preview: None,
+        };
+        let call = question.call.as_ref().filter(|_| question.kind != QuestionKind::Ask);
+        Self {
+            id: question.id.clone(),
+            kind: question.kind,
+            text: question.text.clone(),
+            options: question.options.iter().map(option).collect(),
+            workflow: workflow.to_owned(),
+            run: Some(run.to_owned()),
+            step: Some(question.site.label()),
+            roles: question.roles.clone(),
+            deadline: question.deadline.clone(),
+            capability: call.map(|call| call.capability.clone()),
+            args: call.map(|call| call.args.clone()),
+        }
+    }
+}
+
+pub fn of(ledger: &Ledger, run: &Run) -> Result<RunReport> {
+    let spending = run.spending.iter().map(|(step, spent)| SpendingReport {
+        step: step.clone(),
+        sessions: spent.visits,
+        usage: spent.usage,
+    });
+    let stalled = run
+        .questions
+        .iter()
+        .find(|question| question.stalled)
+        .map(|question| question.text.clone());
+    let worktree = run.start.places.worktree.as_ref().map(|worktree| worktree.path.clone());
+    Ok(RunReport {
+        run: run.id.clone(),
+        workflow: run.start.workflow.clone(),
+        digest: run.start.digest.clone(),
+        status: run.status(),
+        interrupted: is_interrupted(ledger, &run.id, run.status(), run.length)?,
+        variables: run.variables.clone(),
+        outputs: run.outputs.clone(),
+        error: run.error.clone().or(stalled),
+        warnings: run.warnings.clone(),
+        in_finally: run.is_in_finally && !run.status().is_final(),
+        cost_usd: run.used.cost_usd,
+        questions: open_questions(ledger, run)?,
+        path: run.path.clone(),
+        started_at: run.started_at,
+        duration_ms: run.worked.as_millis() as u64,
+        started_by: run.start.principal.name().to_owned(),
+        caller: run.start.caller.clone(),
+        spending: spending.collect(),
+        decisions: run.start.decisions.clone(),
+        dir: run.start.places.dir.clone(),
+        worktree: worktree.filter(|path| Path::new(path).exists()),
+    })
+}
+
+/// A run's questions, and those of the child runs that it waits for.
+pub fn open_questions(ledger: &Ledger, run: &Run) -> Result<Vec<QuestionReport>> {
+    let mut questions: Vec<_> = run
+        .questions
+        .iter()
+        .map(|question| QuestionReport::new(&run.id, &run.start.workflow, question))
+        .collect();
+    for child in run.awaited_children() {
+        questions.extend(open_questions(ledger, &ledger.run(&child)?)?);
+    }
+    Ok(questions)
+}
+
+/// A run that has only been recorded waits for a driver, and so does any where there are workers.
+pub fn is_interrupted(ledger: &Ledger, run: &RunId, status: Status, length: u64) -> Result<bool> {
+    Ok(status == Status::Running
+        && length > 1
+        && !ledger.has_workers
+        && !ledger.store.is_locked(run)?)
+}

@@ -1,0 +1,6 @@
+//! Runs with real effects, in this process.
+
+#![cfg(test)]
+
+mod faults;
+mod support;

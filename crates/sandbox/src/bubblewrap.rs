@@ -1,0 +1,61 @@
+//! Linux namespaces, through bubblewrap.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use troth_gate::effect::last_words;
+use troth_sys::{
+    Bounds,
+    process::{Exit, Program, find_program},
+};
+
+const REMEDY: &str = "it needs user namespaces: see `sysctl kernel.unprivileged_userns_clone`, `user.max_user_namespaces` \
+    and `kernel.apparmor_restrict_unprivileged_userns`, or a container's seccomp profile";
+
+#[derive(Clone)]
+pub struct Bubblewrap {
+    pub path: PathBuf,
+}
+
+impl Bubblewrap {
+    pub fn find() -> Result<Self, String> {
+        let missing = "`bwrap` is not installed; install the package `bubblewrap`";
+        find_program("bwrap", Path::new(""))
+            .map(|path| Self { path })
+            .ok_or_else(|| missing.to_owned())
+    }
+
+    /// One that has been seen to start here, or why it does not.
+    pub fn working() -> Result<Self, String> {
+        static TRIED: LazyLock<Result<Bubblewrap, String>> =
+            LazyLock::new(|| Bubblewrap::find()?.try_out());
+        TRIED.clone()
+    }
+
+    /// With the options that every sandbox has. Root would otherwise keep its capabilities, and could
+    /// mount its way out.
+    pub fn command(&self) -> Program {
+        Program::new(&self.path).args(["--unshare-pid", "--cap-drop", "ALL"]).clone()
+    }
+
+    /// What to tell a person when `subject` has ended with these first words, and never started.
+    pub fn complaint(subject: &str, said: &[u8]) -> String {
+        format!("{subject} cannot start{}; {REMEDY}", last_words(&String::from_utf8_lossy(said)))
+    }
+
+    fn try_out(self) -> Result<Self, String> {
+        let (mut command, mut said) = (self.command(), Vec::new());
+        command.args(["--dev-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]).env_clear();
+        let listen = |_, bytes: &[u8]| said.extend(bytes);
+        match command
+            .spawn()
+            .and_then(|trial| trial.finish(&[], &Bounds::until(Vec::new()), listen))
+        {
+            Ok(Exit::Code(0)) => Ok(self),
+            Ok(_) => Err(Self::complaint("bubblewrap", &said)),
+            Err(error) => Err(format!("cannot run `bwrap`: {error}")),
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Walls for one process tree.
+
+mod bubblewrap;
+mod confine;
+
+pub use self::{bubblewrap::Bubblewrap, confine::Confinement};

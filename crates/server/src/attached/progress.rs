@@ -1,0 +1,159 @@
+//! Moves a run on for an attached agent, and says where it has got to.
+
+use std::{
+    collections::hash_map::Entry,
+    time::{Duration, Instant},
+};
+
+use serde_json::json;
+use troth_engine::{Error, Reply, Result};
+use troth_machine::{Channel, Refusal, Status};
+use troth_mcp::host::{ToolResult, ToolUse};
+use troth_plan::{QuestionId, RunId, Value, value};
+use troth_runtime::{
+    real::agent::Offer,
+    report::{self, QuestionReport},
+};
+
+use super::{EditorTools, Followed, News};
+
+/// Less than the minute after which editors give up on a tool.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+impl EditorTools<'_, '_> {
+    /// Drives the run until it has a task, comes to rest or has kept the agent long enough.
+    pub(super) fn settle(&mut self, run: &RunId) -> Result<()> {
+        let began = Instant::now();
+        let mut has_driven = false;
+        loop {
+            let mut news = self.news.try_recv().ok();
+            if news.is_none() {
+                self.offers.retain(|(_, offer)| offer.is_open());
+                if self.offer_of(run).is_some() || (has_driven && !self.driving.contains(run)) {
+                    return Ok(());
+                }
+                has_driven |= self.drive(run);
+                news = self.news.recv_timeout(PATIENCE.saturating_sub(began.elapsed())).ok();
+            }
+            match news {
+                Some(News::Offered(offer)) => {
+                    self.offers.push((self.ledger().topmost(&offer.run)?, offer))
+                }
+                Some(News::Rested(rested, result)) => {
+                    self.driving.remove(&rested);
+                    result?;
+                }
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Says whether it had to start.
+    fn drive(&mut self, run: &RunId) -> bool {
+        let (driver, sender, run) = (self.driver, self.sender.clone(), run.clone());
+        let is_new = self.driving.insert(run.clone());
+        if is_new {
+            self.scope.spawn(move || {
+                let result = Error::catching(|| driver.try_resume(&run, &()).map(drop));
+                _ = sender.send(News::Rested(run, result));
+            });
+        }
+        is_new
+    }
+
+    pub(super) fn offer_among(&self, is_meant: impl Fn(&RunId, &Offer) -> bool) -> Option<&Offer> {
+        self.offers.iter().find(|(top, offer)| is_meant(top, offer)).map(|(_, offer)| offer)
+    }
+
+    fn offer_of(&self, run: &RunId) -> Option<&Offer> {
+        self.offer_among(|top, _| top == run)
+    }
+
+    pub(super) fn next(&mut self, run: &RunId, tool_use: &ToolUse) -> Result<ToolResult> {
+        self.settle(run)?;
+        let ledger = &self.runtime.ledger;
+        let followed = match self.followed.entry(run.clone()) {
+            Entry::Occupied(known) => known.into_mut().catch_up(ledger)?,
+            Entry::Vacant(unknown) => unknown.insert(Followed::open(ledger, run)?),
+        };
+        let (report, answered) = (report::of(ledger, followed.run())?, followed.recent_answers());
+        if report.status.is_final() {
+            self.followed.remove(run);
+        }
+        let mut state =
+            value::into_map(json!({ "run": run, "status": report.status, "answered": answered }));
+        let more = match (self.offer_of(run), report.status) {
+            (Some(offer), _) => {
+                let mut task = value::into_map(json!({ "id": offer.id }));
+                task.extend(value::into_map(offer.brief.clone()));
+                json!({ "task": task })
+            }
+            (None, Status::Waiting) => match report.questions.iter().find(|question| {
+                tool_use.can_elicit && !self.dismissed.contains(question.id.as_str())
+            }) {
+                Some(question) => return Ok(form(question)),
+                None => {
+                    let questions: Vec<_> = report.questions.iter().map(|question| json!({ "id": question.id, "kind": question.kind, "text": question.text, "options": question.options })).collect();
+                    json!({ "questions": questions, "next": "Tell the person to answer with `troth answer QUESTION OPTION`. You cannot answer. Then call `next`." })
+                }
+            },
+            (None, Status::Running) => {
+                json!({ "next": "Other steps are still running. Call `next` again." })
+            }
+            (None, _) => {
+                json!({ "outputs": report.outputs, "error": report.error.as_deref().map(troth_gate::firewall::error) })
+            }
+        };
+        state.extend(value::into_map(more));
+        Ok(ToolResult::Done(state.into()))
+    }
+
+    /// Records what the person chose, and gives the run to go on with.
+    pub(super) fn take_form(&mut self, question: &str, form: &Value) -> Result<RunId> {
+        let run = self.own_run(&QuestionId::from(question).run().unwrap_or_default())?;
+        let field = |name| {
+            form.get("content")
+                .and_then(|content| content.get(name)?.as_str())
+                .unwrap_or_default()
+                .to_owned()
+        };
+        self.dismissed.insert(question.to_owned());
+        if form.get("action").is_some_and(|action| action == "accept") {
+            let reply = Reply {
+                question: question.into(),
+                option: field("option"),
+                note: field("note"),
+                set: Vec::new(),
+                channel: Channel::Elicitation,
+            };
+            match self.runtime.answer(&reply) {
+                Ok(_) | Err(Error::Refused(Refusal::NotOpen(_))) => {}
+                Err(error) => {
+                    return Err(Error::Denied(format!(
+                        "the person's answer was refused: {error}; they can answer with `troth answer`"
+                    )));
+                }
+            }
+        }
+        Ok(run)
+    }
+}
+
+fn form(question: &QuestionReport) -> ToolResult {
+    let options: Vec<_> = question
+        .options
+        .iter()
+        .map(|option| json!({ "const": option.id, "title": option.label }))
+        .collect();
+    let required: &[&str] = if question.options.iter().all(|option| option.note_required) {
+        &["option", "note"]
+    } else {
+        &["option"]
+    };
+    let properties = json!({ "option": { "type": "string", "title": "Answer", "oneOf": options }, "note": { "type": "string", "title": "Note" } });
+    ToolResult::Elicit {
+        state: question.id.to_string(),
+        message: question.text.clone(),
+        schema: json!({ "type": "object", "properties": properties, "required": required }),
+    }
+}

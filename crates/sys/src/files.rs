@@ -1,0 +1,95 @@
+//! Files and folders that are private, replaced at one stroke, or sure to go away.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, Write},
+    os::unix::{
+        fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use tempfile::NamedTempFile;
+
+/// Creates the folder if need be, so that only its owner may enter it, and gives its real path.
+pub fn private_folder(path: &Path) -> io::Result<PathBuf> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let mode = fs::metadata(path)?.permissions().mode();
+    // A sticky folder is a shared one such as `/tmp`, which is not ours to close.
+    if mode & 0o077 != 0 && mode & 0o1000 == 0 {
+        fs::set_permissions(path, Permissions::from_mode(0o700))?;
+    }
+    path.canonicalize()
+}
+
+/// Fails on a disk that is full or read-only.
+pub fn check_room(folder: &Path) -> io::Result<()> {
+    tempfile::tempfile_in(folder)?.write_all(&[0; 64 * 1024])
+}
+
+/// Differs once the file has been replaced, for as long as the old one is open.
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// A reader or a crash sees the old bytes or the new. It keeps the file's permissions, and writes
+/// through a link.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path = path.canonicalize()?;
+    let folder = path.parent().unwrap_or(&path);
+    // With a fixed name, a draft that a crash left is written over by the next try.
+    let draft =
+        folder.join(format!(".{}.troth-new", path.file_name().unwrap_or_default().display()));
+    let mut file = File::create(&draft)?;
+    let written = file
+        .set_permissions(path.metadata()?.permissions())
+        .and_then(|()| file.write_all(bytes))
+        .and_then(|()| file.sync_all());
+    written
+        .and_then(|()| fs::rename(&draft, &path))
+        .inspect_err(|_| _ = fs::remove_file(&draft))?;
+    File::open(folder)?.sync_all()
+}
+
+/// Creates a private file, whole or not at all. Of two processes that try at once, the first wins.
+pub fn create_once(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    write(draft.as_file_mut())?;
+    draft.as_file().sync_all()?;
+    match draft.persist_noclobber(path) {
+        Err(failed) if !path.exists() => Err(failed.error),
+        _ => Ok(()),
+    }
+}
+
+/// A folder that is removed when this is dropped, or when the process is killed.
+pub struct Scratch {
+    janitor: Child,
+}
+
+impl Scratch {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        /// Waits for its pipe to close. A build may leave folders that cannot be written.
+        const JANITOR: &str = r#"trap '' HUP INT TERM; read _; for try in 1 2 3 4 5; do rm -rf "$0" && exit; chmod -R u+rwX "$0"; sleep 0.2; done"#;
+        let mut janitor = Command::new("/bin/sh");
+        janitor
+            .args(["-c", JANITOR])
+            .arg(path)
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .process_group(0);
+        let janitor =
+            janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let scratch = Self { janitor };
+        fs::create_dir_all(path).map(|()| scratch)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // Waiting closes the pipe first.
+        _ = self.janitor.wait();
+    }
+}

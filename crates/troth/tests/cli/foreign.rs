@@ -1,204 +1,22 @@
-//! Auditing another system's run against a Temper spec.
+//! `troth audit --spec`
 
 use crate::support::*;
 
-const BILL: &str = r#"
-    [automaton]
-    name = "Bill"
-    states = ["Draft", "Sent", "Paid", "Void"]
-    initial = "Draft"
-    [[action]]
-    name = "Send"
-    from = ["Draft"]
-    to = "Sent"
-    [[action]]
-    name = "Pay"
-    guard = "status == 'Sent' && lines > 0"
-    to = "Paid"
-    [[action]]
-    name = "Void"
-    guard = [{ type = "state_in", values = ["Draft"] }]
-    to = "Void"
-    "#;
-
-/// `Send Draft Sent` succeeded, `Send Draft` failed, and `Send Draft denied` was denied. A source or
-/// an entity type may come first, as in `Authz: Send Draft denied`.
-fn row(entity_type: &str, text: &str) -> String {
-    let (prefix, text) = text.split_once(": ").unwrap_or(("Entity", text));
-    let (source, entity_type) = if ["Entity", "Authz", "Platform"].contains(&prefix) {
-        (prefix, entity_type)
-    } else {
-        ("Entity", prefix)
-    };
-    let words: Vec<_> = text.split(' ').collect();
-    let (is_denied, success) =
-        (words.get(2) == Some(&"denied"), words.len() == 3 && words[2] != "denied");
-    let row = json!({
-        "entity_type": entity_type, "entity_id": "1", "action": words[0], "success": success, "source": source,
-        "from_status": words.get(1), "to_status": words.last().filter(|_| !is_denied && words.len() > 1), "authz_denied": is_denied,
-    });
-    format!("{row}\n")
-}
-
-fn audit(spec: &str, entity_type: &str, rows: &str, choices: &[Value]) -> Value {
-    let decisions: Vec<_> = choices.iter().map(|choice| json!({ "decision_type": "tool_selection", "choice": choice, "consequence": { "success": true } })).collect();
+#[test]
+fn a_spec_is_pinned_by_a_flag_or_by_a_transcript() {
+    let spec = "[automaton]\nname = 'Bill'\nstates = ['Draft', 'Sent']\n[[action]]\nname = 'Send'\nfrom = ['Draft']\nto = 'Sent'\n";
+    let digest = troth_plan::digest::sha256(spec);
+    let row = json!({ "entity_type": "Bill", "entity_id": "1", "action": "Send", "success": true, "source": "Entity", "from_status": "Draft", "to_status": "Sent" });
+    let ots = json!({ "trajectory_id": "t", "metadata": { "spec_version": digest }, "turns": [] });
     let project = Project::new()
         .file("spec.toml", spec)
-        .file("rows", &rows.split("; ").map(|text| row(entity_type, text)).collect::<String>());
-    let pin = format!(
-        "{entity_type}@sha256:{}",
-        troth_plan::digest::sha256(project.read("spec.toml"))[..12].to_uppercase()
-    );
-    project.write("ots", &format!("{:#}", json!({ "trajectory_id": "t", "metadata": { "spec_version": pin }, "turns": [{ "decisions": decisions }] })));
-    project
-        .troth(&["audit", "--spec", "spec.toml", "--rows", "rows", "--transcript", "ots", "--json"])
-        .json()
-}
-
-fn violations(report: &Value) -> String {
-    items(&report["violations"])
-        .iter()
-        .map(|each| format!("{} {}", text(&each["kind"]), each["index"]))
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
-#[test]
-fn rows_are_judged_by_the_seven_kinds() {
-    for (rows, expected) in [
-        ("Send Draft Sent; Pay Sent Paid", ""),
-        ("Pay Draft", "illegal_transition 0"),
-        ("Send Draft Sent; Void Draft Void", "state_discontinuity 1"),
-        ("Send Draft Paid", "unexpected_target_state 0"),
-        ("Void Draft Void; Send Void", "post_terminal 1"),
-        (
-            "Send Draft denied; Send Draft denied; Send Draft denied",
-            "denied_then_retried 1, denied_then_retried 2",
-        ),
-        ("Send Draft denied; Send Draft Sent", ""),
-        (
-            "Platform: Delete; Order: Zap; Delete Draft; Zap Draft",
-            "forbidden_action 2, unknown_action 3",
-        ),
-        (
-            "Authz: Zap Void denied; Authz: Zap Void denied; Authz: Pay Void denied; Send Draft Sent",
-            "",
-        ),
-        ("Authz: Send Draft denied; Send Draft", "denied_then_retried 1"),
-    ] {
-        let report = audit(BILL, "Bill", rows, &[]);
-        assert_eq!(
-            (violations(&report).as_str(), &report["verdict"]),
-            (expected, &json!(if expected.is_empty() { "pass" } else { "fail" })),
-            "{rows}"
-        );
-    }
-    for rows in
-        ["Order: Send Draft Sent", "Send Draft Sent; TrajectoryCapture: CaptureLost", "Send"]
-    {
-        assert_eq!(audit(BILL, "Bill", rows, &[])["verdict"], "indeterminate", "{rows}");
-    }
-}
-
-#[test]
-fn claims_are_judged_only_where_they_are_this_actor_s() {
-    let nested = |outer: &str, entry: Value| json!({ "action": outer, "arguments": { "trajectory_actions": [entry] } });
-    for (more_rows, choice, expected) in [
-        ("", nested("Send", json!({ "action": "Zap" })), "unknown_action 1"),
-        (
-            "",
-            nested("execute: x", json!({ "action": "Zap", "entity_set": "Bills" })),
-            "unknown_action 1",
-        ),
-        ("", nested("execute: x", json!({ "action": "Zap", "entity_set": "Workspaces" })), ""),
-        ("; Workspace: Open A B", json!({ "action": "Open" }), ""),
-        ("; Authz: Bash Sent denied", json!({ "action": "Bash" }), ""),
-    ] {
-        assert_eq!(
-            violations(&audit(
-                BILL,
-                "Bill",
-                &format!("Send Draft Sent{more_rows}"),
-                std::slice::from_ref(&choice)
-            )),
-            expected,
-            "{choice}"
-        );
-    }
-    let stats = &audit(
-        BILL,
-        "Bill",
-        "Send Draft Sent",
-        &[
-            json!({ "action": "execute: ls" }),
-            json!({ "action": "Bash" }),
-            json!({ "action": "Pay" }),
-        ],
-    )["stats"];
-    let counters = [
-        "ots_decisions_skipped_as_harness_tool",
-        "ots_decisions_skipped_as_unrecognized_name",
-        "ots_decisions_checked",
-        "stream_length",
-    ];
-    assert_eq!(counters.map(|name| stats[name].as_u64().unwrap()), [1, 1, 1, 2]);
-}
-
-#[test]
-fn only_a_pinned_spec_can_pass() {
-    let project =
-        Project::new().file("spec.toml", BILL).file("rows", &row("Bill", "Send Draft Sent"));
-    let digest = troth_plan::digest::sha256(project.read("spec.toml")).to_string();
+        .file("rows", &format!("{row}\n"))
+        .file("ots", &format!("{ots:#}"));
     let audit = |more: &[&str]| {
         project.troth(&[&["audit", "--spec", "spec.toml", "--rows", "rows"], more].concat())
     };
     audit(&[]).exits(3).says("unresolved");
-    for (pin, code) in [
-        (digest.clone(), 0),
-        (format!("sha256:{digest}"), 0),
-        (digest[..12].to_owned(), 2),
-        (format!("Bill@sha256:{}", &digest[..11]), 2),
-        (format!("Order@sha256:{digest}"), 2),
-    ] {
-        audit(&["--spec-version", &pin]).exits(code);
-    }
-    project.write("rows", &(project.read("rows") + "{\"entity_ty"));
-    audit(&["--spec-version", &digest]).exits(3).says("line 2 of the rows");
-}
-
-#[test]
-fn the_real_specs_load_and_the_reference_case_passes() {
-    let Some(specs) = data("temper-specs") else { return };
-    let read = |path| std::fs::read_to_string(path).unwrap();
-    let all: Vec<_> = specs.read_dir().unwrap().map(|entry| read(entry.unwrap().path())).collect();
-    assert_eq!(all.len(), 6);
-    for spec in &all {
-        Project::new()
-            .file("spec.toml", spec)
-            .file("rows", "")
-            .troth(&["audit", "--spec", "spec.toml", "--rows", "rows"])
-            .exits(3);
-    }
-    let spec = read(specs.join("curator_agent.ioa.toml"));
-    let rows = "ReceiveBrief BriefReceived BriefReceived; BeginDrafting BriefReceived Drafting; RecordDraft Drafting Drafting; SelfReview Drafting SelfReviewed";
-    let tools = ["Bash", "Read", "Write", "mcp__files__list"]
-        .into_iter()
-        .cycle()
-        .take(12)
-        .chain(["RecordDraft"]);
-    let mut choices: Vec<_> = tools.map(|name| json!({ "action": name })).collect();
-    let report = audit(&spec, "CuratorAgent", rows, &choices);
-    let counters = [
-        "actor_rows",
-        "ots_decisions_checked",
-        "ots_decisions_skipped_as_harness_tool",
-        "ots_decisions_skipped_as_unrecognized_name",
-    ];
-    assert_eq!(
-        (&report["verdict"], counters.map(|name| report["stats"][name].as_u64().unwrap())),
-        (&json!("pass"), [4, 0, 0, 12]),
-        "{report:#}"
-    );
-    choices.push(json!({ "action": "Delete" }));
-    assert_eq!(violations(&audit(&spec, "CuratorAgent", rows, &choices)), "forbidden_action 4");
+    audit(&["--spec-version", &digest]).exits(0);
+    audit(&["--spec-version", &digest[..12]]).exits(2);
+    audit(&["--transcript", "ots"]).exits(0);
 }

@@ -1,0 +1,6 @@
+//! Evidence that other programs wrote.
+
+#![cfg(test)]
+
+mod foreign;
+mod transcripts;

@@ -1,0 +1,9 @@
+//! workflow-server's protocol, served in this process.
+
+#![cfg(test)]
+
+mod audit;
+mod checkpoints;
+mod delivery;
+mod moves;
+mod support;

@@ -4,24 +4,6 @@ use troth_ledger::Head;
 
 use crate::support::*;
 
-const BRANCHING: &str = r#"
-    workflow: flow
-    outputs: [size]
-    start: measure
-    activities:
-      measure:
-        writes: { size: integer, long: string }
-        allow: [unread-write]
-        steps:
-          - { id: echo, call: core.echo, with: { n: 1 }, set: { size: "${{ result.n }}" } }
-          - { id: seq, run: [seq, 1000], set: { long: "${{ result.stdout }}" } }
-        next:
-          - { when: size > 5, to: big }
-          - { to: small }
-      big: {}
-      small: {}
-    "#;
-
 /// Rewrites a run as a forger with the database would: the chain and the index stay whole.
 pub(crate) fn forge(project: &Project, run: &str, edit: impl FnOnce(&mut Vec<Value>)) {
     let database = project.database();
@@ -59,90 +41,13 @@ pub(crate) fn event<'a>(bodies: &'a mut [Value], kind: &str, part: &str) -> &'a 
 }
 
 #[test]
-fn editing_removing_or_cutting_off_events_never_passes() {
-    let project = Project::with_flow(BRANCHING);
-    let length = items(&project.json(0, &["log", id(&project.run(0))])["events"]).len();
-    for seq in 0..length {
-        for sql in [
-            "UPDATE events SET body = body || ' ' WHERE seq =",
-            "DELETE FROM events WHERE seq =",
-            "DELETE FROM events WHERE seq >=",
-        ] {
-            let run = project.run(0);
-            project.database().execute(&format!("{sql} {seq} AND run = ?1"), [id(&run)]).unwrap();
-            let report = project.json(1, &["audit", id(&run)]);
-            assert_eq!(
-                (&report["violations"][0]["kind"], &report["violations"][0]["index"]),
-                (&json!("broken_chain"), &json!(seq)),
-                "{sql}"
-            );
-        }
-    }
+fn the_exit_code_follows_the_verdict() {
+    let project = Project::with_activity("steps: [{ id: s, call: core.echo }]");
     let run = project.run(0);
+    project.assert_audit_passes(&run);
     forge(&project, id(&run), |bodies| _ = bodies.pop());
     assert_eq!(project.json(3, &["audit", id(&run)])["verdict"], "indeterminate");
-
-    let run = project.run(0);
-    project
-        .database()
-        .execute("UPDATE blobs SET bytes = replace(bytes, '999', '998')", [])
-        .unwrap();
-    project.troth(&["audit", id(&run)]).exits(1).says("missing or altered");
+    project.database().execute("UPDATE events SET body = body || ' ' WHERE seq = 1", []).unwrap();
+    project.troth(&["audit", id(&run)]).exits(1).says("broken_chain at event 1");
     project.troth(&["show", id(&run)]).exits(2).says("is damaged");
-}
-
-#[test]
-fn a_whole_chain_that_breaks_the_definition_fails() {
-    type Edit = fn(&mut Vec<Value>);
-    let project = Project::with_flow(BRANCHING);
-    let forgeries: [(&str, Edit); 8] = [
-        ("illegal_transition", |bodies| {
-            event(bodies, "activity_entered", "small")["activity"] = json!("big")
-        }),
-        ("unexpected_target_state", |bodies| {
-            event(bodies, "step_finished", "/echo")["writes"]["size"] = json!(9)
-        }),
-        ("undeclared_write", |bodies| {
-            event(bodies, "step_finished", "/echo")["writes"]["other"] = json!(1)
-        }),
-        ("ungoverned_effect", |bodies| _ = bodies.remove(find(bodies, "call_started", "/seq"))),
-        ("forbidden_action", |bodies| {
-            event(bodies, "call_started", "/echo")["call"]["capability"] = json!("host.run")
-        }),
-        ("skipped_step", |bodies| bodies.retain(|body| !body.to_string().contains("/seq"))),
-        ("post_terminal", |bodies| bodies.push(bodies[2].clone())),
-        ("no_progress", |bodies| _ = bodies.drain(1..bodies.len() - 1)),
-    ];
-    let untouched = project.run(0);
-    forge(&project, id(&untouched), |_| {});
-    project.assert_audit_passes(&untouched);
-    for (kind, edit) in forgeries {
-        let run = project.run(0);
-        forge(&project, id(&run), edit);
-        assert_eq!(each(&project.json(1, &["audit", id(&run)])["violations"], "kind"), [kind]);
-    }
-}
-
-#[test]
-fn an_index_that_differs_from_the_events_fails_the_audit() {
-    for edit in [
-        "UPDATE runs SET status = 'completed'",
-        "UPDATE runs SET cost_usd = 9",
-        "UPDATE runs SET is_listed = 0",
-        "UPDATE runs SET workflow = 'other'",
-        "UPDATE runs SET started_at = 0",
-        "UPDATE runs SET wake_at = 1",
-        "UPDATE questions SET body = replace(body, 'Wipe it?', 'Keep it?')",
-        "DELETE FROM questions",
-    ] {
-        let project = Project::with_activity("steps: [{ id: q, ask: Wipe it?, options: [go] }]");
-        let run = project.run(3);
-        project.json(3, &["audit", id(&run)]);
-        project.database().execute(edit, []).unwrap();
-        assert_eq!(
-            each(&project.json(1, &["audit", id(&run)])["violations"], "kind"),
-            ["altered_index"],
-            "{edit}"
-        );
-    }
 }

@@ -187,29 +187,13 @@ fn a_driver_that_cannot_renew_its_lease_kills_its_effect() {
 }
 
 #[test]
-fn prune_drops_only_old_finished_runs_with_their_children() {
-    let large = "x".repeat(5000);
-    let project = Project::with_activity(&format!("steps: [{{ id: s, call: inner }}, {{ id: e, call: core.echo, with: {{ a: {large} }} }}, {{ id: q, ask: Go?, options: [go] }}]"))
-        .file("troth.yaml", "capabilities: { inner: { class: read, workflow: inner.troth.yaml } }")
-        .file("inner.troth.yaml", &one_activity("", "steps: [{ id: s, call: core.echo }]"))
-        .file("edit.troth.yaml", &one_activity("workspace: worktree", "steps: [{ id: s, run: [touch, new] }]"));
-    project.commit("first");
-    let [finished, waiting] = [project.run(3), project.run(3)];
-    project.json(0, &["answer", question(&finished), "go"]);
-    project.json(0, &["run", "edit.troth.yaml"]);
-    let prune =
-        |args: &[&str]| project.json(0, &[&["ledger", "prune", "--older-than"], args].concat());
-    assert_eq!(
-        [prune(&["1h"]), prune(&["0s", "--dry-run"])].map(|pruned| items(&pruned["runs"]).len()),
-        [0, 2]
-    );
-
-    let pruned = prune(&["0s"]);
-    assert_eq!(
-        (text(&pruned["runs"][0]), items(&project.json(0, &["runs", "--all"])["runs"]).len()),
-        (id(&finished), 3)
-    );
-    assert_has(pruned["kept"].clone(), "holds changes");
-    assert!(!project.home.join("runs").join(id(&finished)).exists());
-    project.assert_audit_passes(&project.json(0, &["answer", question(&waiting), "go"]));
+fn prune_takes_an_age_and_can_only_say_what_it_would_drop() {
+    let project = Project::with_activity("steps: []");
+    project.run(0);
+    let prune = |args: &[&str]| {
+        project.troth(&[&["ledger", "prune", "--older-than"], args].concat()).exits(0)
+    };
+    prune(&["1h"]).says("dropped 0 runs");
+    prune(&["0s", "--dry-run"]).says("would drop 1 run");
+    prune(&["0s"]).says("dropped 1 run");
 }

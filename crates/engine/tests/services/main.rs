@@ -1,0 +1,11 @@
+//! The engine's services, called in this process.
+
+#![cfg(test)]
+
+mod audit;
+mod decisions;
+mod housekeeping;
+mod schedules;
+mod soundness;
+mod support;
+mod testing;

@@ -2,5 +2,12 @@
 
 #![cfg(test)]
 
+mod agents;
+mod doubt;
+mod drivers;
 mod faults;
+mod gate;
+mod questions;
+mod steps;
 mod support;
+mod values;

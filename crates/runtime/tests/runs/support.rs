@@ -1,14 +1,20 @@
 //! Ways to run a test's project. A run is given as its report, in JSON.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
 
-use troth_analysis::Workflow;
+use troth_analysis::{Workflow, findings};
 use troth_audit::{Verdict, run::RunEvidence};
-pub(crate) use troth_machine::Status::{self, *};
-use troth_machine::{Outcome, Places, Principal, Run};
+use troth_ledger::RunFilter;
+pub(crate) use troth_machine::Status::{self, Cancelled, Completed, Failed, Waiting};
+use troth_machine::{Outcome, Places, Principal, Refusal, Run};
 use troth_plan::{Map, RunId, value};
 use troth_runtime::{
-    Home, Ledger, Observer, Origin, Real, Reply, Result, Runtime, Started, real::Services, report,
+    Error, Home, Ledger, Observer, Origin, Real, Reply, Result, Runtime, Started, Stop,
+    real::Services,
+    report::{self, QuestionReport},
 };
 pub(crate) use troth_testkit::*;
 
@@ -22,6 +28,31 @@ impl Services for NoServices {
 
     fn run_ended(&self, _: &Runtime, _: &Run, _: &dyn Observer) -> Result<()> {
         Ok(())
+    }
+}
+
+/// A run that another thread drives. It is interrupted when this is dropped.
+pub(crate) struct Driving {
+    pub id: RunId,
+    interrupt: Stop,
+    thread: Option<JoinHandle<Result<Run>>>,
+}
+
+impl Driving {
+    pub(crate) fn finish(mut self) -> RunId {
+        self.thread.take().unwrap().join().unwrap().unwrap().id
+    }
+
+    pub(crate) fn interrupt(self) -> RunId {
+        self.interrupt.request();
+        self.finish()
+    }
+}
+
+impl Drop for Driving {
+    fn drop(&mut self) {
+        self.interrupt.request();
+        _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
@@ -53,10 +84,38 @@ pub(crate) trait Runs {
         self.expect(status, &run.id)
     }
 
+    fn spawn(&self) -> Driving {
+        let runtime = self.runtime();
+        let started = self.start(&runtime, json!({})).unwrap();
+        let (id, interrupt) = (started.run().id.clone(), runtime.interrupt.clone());
+        Driving { id, interrupt, thread: Some(thread::spawn(move || runtime.drive(started, &()))) }
+    }
+
+    /// Runs a workflow of this one call.
+    #[track_caller]
+    fn call(&self, status: Status, capability: &str, args: Value) -> Value {
+        self.project().write(FLOW, &one_call(capability, &args));
+        self.run(status)
+    }
+
+    /// What keeps the project's workflow from starting.
+    #[track_caller]
+    fn findings(&self) -> Value {
+        match self.start(&self.runtime(), json!({})).err() {
+            Some(Error::Unchecked(examined)) => json!(findings::entries(&examined)),
+            other => panic!("the check finds no error: {other:?}"),
+        }
+    }
+
     /// Answers the run's first question, and goes on.
     #[track_caller]
     fn answer(&self, status: Status, run: &Value, option: &str) -> Value {
-        self.resume(status, &self.runtime().answer(&reply(run, option)).unwrap())
+        self.send(status, &reply(run, option))
+    }
+
+    #[track_caller]
+    fn send(&self, status: Status, reply: &Reply) -> Value {
+        self.resume(status, &self.runtime().answer(reply).unwrap())
     }
 
     #[track_caller]
@@ -70,6 +129,18 @@ pub(crate) trait Runs {
         let report = json!(report::of(&ledger, &ledger.run(run).unwrap()).unwrap());
         assert_eq!(report["status"], json!(status), "{report:#}");
         report
+    }
+
+    fn has_runs(&self) -> bool {
+        !self.runtime().ledger.store.runs(&RunFilter::default()).unwrap().is_empty()
+    }
+
+    /// The index of open questions.
+    fn inbox(&self) -> Value {
+        let open = self.runtime().ledger.store.questions().unwrap();
+        open.iter()
+            .map(|open| json!(QuestionReport::new(&open.run, &open.workflow, &open.question)))
+            .collect()
     }
 
     fn events(&self, run: &str, kind: &str) -> Vec<Value> {
@@ -110,4 +181,19 @@ impl Runs for Project {
 
 pub(crate) fn reply(run: &Value, option: &str) -> Reply {
     Reply { question: question(run).into(), option: option.to_owned(), ..Reply::default() }
+}
+
+/// It leaves the result in `got`, as a list of one, which takes a value of any type.
+pub(crate) fn one_call(capability: &str, args: &Value) -> String {
+    let step =
+        json!({ "id": "s", "call": capability, "with": args, "set": { "got": "${{ [result] }}" } });
+    one_activity("outputs: [got]", &format!("writes: {{ got: array }}\nsteps: [{step}]"))
+}
+
+#[track_caller]
+pub(crate) fn refusal<T>(result: Result<T>) -> Refusal {
+    match result.err() {
+        Some(Error::Refused(refusal)) => refusal,
+        other => panic!("it is not refused: {other:?}"),
+    }
 }

@@ -78,34 +78,3 @@ fn an_agent_cannot_act_as_a_person() {
     project.run(0);
     assert_eq!(project.read("said").matches("an agent cannot act as a person").count(), 2);
 }
-
-#[test]
-fn refused_returns_are_corrected_a_bounded_number_of_times() {
-    let project = project(
-        r#"grep -q "must be an integer" && echo '{"count": 2}' || echo '{"count": "two"}'"#,
-    );
-    assert_eq!(project.run(0)["outputs"]["count"], 2);
-    project.write("agent.sh", r#"echo x >> tries; echo '{"count": 2, "hidden": "mine"}'"#);
-    assert_has(project.run(1)["error"].clone(), "refused 4 times: there is no return `hidden`");
-    assert_eq!(project.read("tries").lines().count(), 4);
-}
-
-#[test]
-fn a_missing_harness_or_an_unreadable_reply_gives_the_remedy_and_the_run_resumes() {
-    let project = project("echo Sure, here you go");
-    assert_has(project.run(3)["error"].clone(), "must print one JSON object");
-    project.write("agent.sh", r#"echo '{"count": 1}'"#);
-    project.json(0, &["resume", "last"]);
-
-    project.write(
-        "troth.yaml",
-        &format!(
-            "{}agents: {{ default: {{ harness: claude-code, command: [./claude] }} }}",
-            dedent(CAPABILITIES)
-        ),
-    );
-    assert_has(project.run(3)["error"].clone(), "npm install -g @anthropic-ai/claude-code");
-    std::fs::copy("/bin/echo", project.root.join("claude")).unwrap();
-    eventually("the copy can be run", || project.program("./claude").output().is_ok());
-    assert_has(project.json(3, &["resume", "last"])["error"].clone(), "no reply that can be read");
-}

@@ -1,4 +1,4 @@
-//! Policy, approvals, tokens, handles and wrapped workflows.
+//! Direct calls, with their policy, approvals, tokens and handles.
 
 use crate::{docs, drivers::call, support::*};
 
@@ -37,10 +37,6 @@ fn project(policy: &str) -> Project {
         .file("policy.cedar", policy)
 }
 
-fn calls_tidy(project: Project, top: &str) -> Project {
-    project.file(FLOW, &one_activity(top, "writes: { got: string }\nsteps: [{ id: s, call: tidy, with: { what: logs }, set: { got: '${{ result.done }}' } }]"))
-}
-
 #[test]
 fn a_forbidden_step_inside_a_read_class_workflow_does_not_run() {
     let project = project(
@@ -59,39 +55,6 @@ fn a_forbidden_step_inside_a_read_class_workflow_does_not_run() {
         [&json!(true), &json!(false), &json!(["no-wiping"])]
     );
     project.assert_audit_passes(&action);
-}
-
-#[test]
-fn a_child_s_approval_is_asked_through_its_parent_and_covers_one_call() {
-    let project = calls_tidy(project(""), "");
-    let run = project.run(3);
-    assert_eq!(
-        [&run["questions"][0]["kind"], &run["questions"][0]["args"]],
-        [&json!("approval"), &json!({ "what": "logs" })]
-    );
-    let done = project.json(0, &["answer", question(&run), "approve"]);
-    assert_eq!((id(&done), &done["variables"]["got"]), (id(&run), &json!("logs")));
-    assert_eq!([project.read("paid"), project.read("wiped")], ["1\n", "logs\n"]);
-    project.assert_audit_passes(&done);
-
-    let again = project.run(3);
-    assert_has(
-        project.json(1, &["answer", question(&again), "deny", "--note", "not now"])["error"]
-            .clone(),
-        "ana denied the call: not now",
-    );
-    project.json(0, &["cancel", id(&project.run(3))]);
-    assert_eq!(
-        (project.read("wiped").as_str(), &project.json(0, &["inbox"])["questions"]),
-        ("logs\n", &json!([]))
-    );
-}
-
-#[test]
-fn a_wrapper_does_not_hide_calls_from_limits() {
-    let project = calls_tidy(project(""), "limits: { calls: { pay: 0 } }");
-    assert_has(project.run(1)["error"].clone(), "limits.calls");
-    assert_eq!(project.read("paid"), "");
 }
 
 #[test]
@@ -143,64 +106,11 @@ fn policy_sees_arguments_and_a_denial_says_what_is_needed() {
 }
 
 #[test]
-fn misspellings_in_a_policy_or_a_call_fail_the_check() {
-    for (policy, cause) in [
-        (r#"permit (principal, action, resource) when { principal.role == "admin" };"#, "`role`"),
-        (r#"forbid (principal, action == Action::"wpie", resource);"#, "wpie"),
-        (
-            r#"forbid (principal, action == Action::"pay", resource) when { context.args.cent > 5 };"#,
-            "cent",
-        ),
-        (r#"forbid (principal in Role::"staf", action, resource);"#, "did you mean `staff`?"),
-        ("permit (principal, action", "unexpected end"),
-    ] {
-        let project = project(policy);
-        project.troth(&["check"]).exits(1).says("policy.cedar:1:").says(cause);
-        call(&project, 1, "pay", json!({ "cents": 1 }));
-        assert_eq!(project.read("paid"), "");
-    }
-    for (step, cause) in [
-        ("call: pay, with: { cents: a }", "must be a number"),
-        ("call: pay", "needs the argument `cents`"),
-        ("call: host.run", "kind `run`"),
-    ] {
-        project("")
-            .file(FLOW, &one_activity("", &format!("steps: [{{ id: s, {step} }}]")))
-            .troth(&["check"])
-            .exits(1)
-            .says(cause);
-    }
-}
-
-#[test]
-fn a_policy_that_fails_or_is_missing_denies() {
-    let project = project(
-        r#"permit (principal, action, resource);
-           forbid (principal, action == Action::"pay", resource) when { context.args.cents * 9223372036854775807 > 0 };
-           forbid (principal, action == Action::"core.echo", resource) when { context.args.path like "/etc/*" };"#,
-    );
-    assert_has(
-        call(&project, 1, "pay", json!({ "cents": 2 }))["error"].clone(),
-        "the policy failed",
-    );
-    call(&project, 0, "core.echo", json!({ "path": "/tmp" }));
-    call(&project, 1, "core.echo", json!({ "path": "/etc/x" }));
-    call(&project, 1, "core.echo", json!({}));
-    std::fs::remove_file(project.root.join("policy.cedar")).unwrap();
-    assert_has(call(&project, 1, "ping", json!({}))["error"].clone(), "the policy is missing");
-}
-
-#[test]
-fn a_role_that_is_lost_during_a_run_stops_its_next_call() {
-    let steps = "steps: [{ id: a, call: pay, with: { cents: 1 } }, { id: b, run: [sed, -i, s/ana/bob/, troth.yaml] }, { id: c, call: pay, with: { cents: 2 } }]";
-    let project = project(r#"permit (principal in Role::"staff", action, resource);"#)
-        .file(FLOW, &one_activity("", steps));
-    let run = project.run(1);
-    assert_eq!(project.read("paid"), "1\n");
-    assert_ne!(
-        project.events(id(&run), "call_started")[0]["call"]["ruling"]["digest"],
-        project.events(id(&run), "call_denied")[0]["call"]["ruling"]["digest"]
-    );
+fn a_faulty_policy_fails_the_check_and_stops_a_direct_call() {
+    let project = project(r#"forbid (principal, action == Action::"wpie", resource);"#);
+    project.troth(&["check"]).exits(1).says("policy.cedar:1:").says("wpie");
+    call(&project, 1, "pay", json!({ "cents": 1 }));
+    assert_eq!(project.read("paid"), "");
 }
 
 #[test]

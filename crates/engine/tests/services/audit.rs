@@ -147,3 +147,20 @@ fn an_index_that_differs_from_the_events_fails_the_audit() {
         );
     }
 }
+
+#[test]
+fn what_a_newer_troth_wrote_is_called_newer_and_not_damaged() {
+    let project = Project::with_activity("steps: [{ id: s, call: core.echo }]");
+    let ledger = project.engine().ledger().clone();
+    let edits: [fn(&mut Vec<Value>); 2] = [
+        |bodies| bodies[2]["record"]["event"] = json!({ "type": "run_labelled" }),
+        |bodies| bodies[0]["record"]["event"]["language"] = json!(99),
+    ];
+    for edit in edits {
+        let run = project.run(Completed);
+        forge(&project, id(&run), edit);
+        assert_has(ledger.run(&id(&run).into()).unwrap_err().to_string(), "newer Troth");
+        let audit = troth_engine::audit::audit_run(&ledger, &id(&run).into(), &[]).unwrap();
+        assert_eq!(json!(audit)["verdict"], "indeterminate");
+    }
+}

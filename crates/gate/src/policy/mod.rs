@@ -27,6 +27,8 @@ pub struct Policy {
 }
 
 /// One evaluation.
+const PARSER_STACK: usize = 14 << 20;
+
 struct Response {
     is_allowed: bool,
     policies: Vec<String>,
@@ -43,9 +45,12 @@ impl Policy {
                 vec![finding],
             );
         }
-        let parsed = text.parse::<PolicySet>();
-        let findings =
-            file.map(|file| validate::findings(project, file, &parsed)).unwrap_or_default();
+        // Cedar's parser recurses, and a server's threads have less stack than the limits allow for.
+        let (parsed, findings) = stacker::maybe_grow(PARSER_STACK / 2, PARSER_STACK, || {
+            let parsed = text.parse::<PolicySet>();
+            let findings = file.map(|file| validate::findings(project, file, &parsed));
+            (parsed, findings.unwrap_or_default())
+        });
         let policies = match findings.iter().find(|finding| finding.is_error()) {
             Some(finding) => Err(format!("the policy is invalid: {}", finding.message)),
             None => parsed.map_err(|error| format!("the policy is invalid: {error}")),

@@ -74,6 +74,8 @@ fn what_would_exhaust_the_stack_or_the_memory_is_refused_or_bounded() {
         );
         project.troth(&["check"]).exits(code);
     }
+    let served = project.site(&[]).get("/workflows");
+    assert_eq!(served["workflows"][0]["error"], Value::Null);
 
     let steps: String =
         (0..20).map(|n| format!("\n  - {{ id: s{n}, agent: {{ file: p.md }} }}")).collect();

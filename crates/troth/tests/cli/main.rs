@@ -12,7 +12,7 @@ mod cancels;
 mod check;
 #[cfg(feature = "cluster")]
 mod cluster;
-mod corpus;
+
 mod crashes;
 mod decisions;
 mod docs;
@@ -28,16 +28,17 @@ mod mcp_http;
 mod ordinary_files;
 mod processes;
 mod questions;
-mod reasoning;
-mod rehearsal;
+
 mod releases;
 mod schedules;
 mod sessions;
-mod soundness;
+
 mod steps;
+mod structure;
 
 mod support;
 mod telemetry;
+mod testing;
 mod transcripts;
 mod values;
 mod writing;

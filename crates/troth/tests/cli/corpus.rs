@@ -1,1 +1,0 @@
-//! The second front end, on a real workflow-server corpus and on small ones.

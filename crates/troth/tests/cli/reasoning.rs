@@ -1,1 +1,0 @@
-//! What the checker concludes of guards and types, beside what is true of them.

@@ -6,7 +6,7 @@ inputs:
   max_attempts: { type: integer, default: 3 }
 outputs: [fixed]
 workspace: worktree
-limits: { cost_usd: 15, duration: 2h }
+limits: { cost_usd: 15, duration: 2h, wait: 12h }
 start: plan
 
 activities:

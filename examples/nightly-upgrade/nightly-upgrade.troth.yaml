@@ -6,7 +6,7 @@ inputs:
 outputs: [committed]
 schedule: { cron: "0 3 * * *", catch_up: true }
 workspace: worktree
-limits: { cost_usd: 5, duration: 2h }
+limits: { cost_usd: 5, duration: 2h, wait: 12h }
 start: upgrade
 
 activities:

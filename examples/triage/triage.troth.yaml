@@ -4,6 +4,7 @@ inputs:
   repo: { type: string, description: owner/name }
 outputs: [labelled, left]
 limits:
+  wait: 12h
   cost_usd: 5
   calls: { issues.label: 10 }
 start: fetch

@@ -1,16 +1,22 @@
 //! Claude Code: `claude -p`, and its `stream-json`.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use serde_json::json;
 use troth_machine::Usage;
-use troth_plan::Value;
+use troth_plan::{Tokens, Value};
+use troth_sys::process::Program;
 
 use crate::{
-    harness::{
-        Client, Event, Harness, Parser, READ_ONLY_TOOLS, SERVER, Task, Trouble, TroubleKind,
-    },
-    record::{since, sum, text},
+    Refusal, Trouble, TroubleKind,
+    harness::{Client, Event, Harness, Parser, Provider, READ_ONLY_TOOLS, Reply, SERVER, Task},
+    record::{owned, setting, since, sum, text, time},
 };
+
+const BASE_URL: &str = "ANTHROPIC_BASE_URL";
+/// These run a sub-agent, whose silence is no tool's.
+const DELEGATING_TOOLS: [&str; 2] = ["Agent", "Task"];
 
 pub(crate) struct ClaudeCode;
 
@@ -22,11 +28,10 @@ impl Harness for ClaudeCode {
             provider: "anthropic",
             how_to_install: "install it with `npm install -g @anthropic-ai/claude-code`",
             how_to_log_in: "run `claude` and sign in, or set `ANTHROPIC_API_KEY`",
-            reports_cost: true,
         }
     }
 
-    fn arguments(&self, task: &Task<'_>) -> Vec<String> {
+    fn set_up(&self, program: &mut Program, task: &Task<'_>) {
         let allowed: Vec<_> = task.tools.map_or_else(
             || READ_ONLY_TOOLS.to_vec(),
             |tools| tools.iter().map(String::as_str).collect(),
@@ -35,6 +40,7 @@ impl Harness for ClaudeCode {
         let available: Vec<_> = allowed.iter().filter_map(|tool| tool.split('(').next()).collect();
         let server =
             json!({ "mcpServers": { SERVER: { "command": task.troth, "args": ["mcp"] } } });
+        let cost_left = task.cost_left.into_iter().chain(task.shared_cost_left).reduce(f64::min);
         let options = [
             ("output-format", Some("stream-json".to_owned())),
             ("mcp-config", Some(server.to_string())),
@@ -45,16 +51,21 @@ impl Harness for ClaudeCode {
             ("model", task.model.map(str::to_owned)),
             ("resume", task.conversation.map(|(id, _)| id.to_owned())),
             ("max-turns", task.turns_left.map(|turns| turns.to_string())),
-            ("max-budget-usd", task.cost_left.map(|cost| cost.to_string())),
+            // It would count at its own prices.
+            (
+                "max-budget-usd",
+                cost_left.filter(|_| task.prices.0.is_empty()).map(|cost| cost.to_string()),
+            ),
         ];
         let options =
             options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
-        ["-p", "--verbose", "--strict-mcp-config"]
-            .map(str::to_owned)
-            .into_iter()
-            .chain(options)
-            .chain(task.extra_args.to_vec())
-            .collect()
+        program.args(["-p", "--verbose", "--strict-mcp-config"]).args(options);
+        match task.proxy {
+            Some(proxy) => program.env(BASE_URL, proxy.url()),
+            // Without these, a reply is silent until it ends, and its output is not counted.
+            None => program.arg("--include-partial-messages"),
+        }
+        .args(task.extra_args);
     }
 
     fn parser(&self, earlier: Usage) -> Box<dyn Parser> {
@@ -64,30 +75,89 @@ impl Harness for ClaudeCode {
     fn has_lost_conversation(&self, said: &str) -> bool {
         said.contains("No conversation found")
     }
+
+    fn is_fragment(&self, record: &Value) -> bool {
+        text(record, "/type") == Some("stream_event")
+    }
+
+    fn provider(&self, program: &Program, _: &[String]) -> Option<Provider> {
+        let has = |names: &[&str]| names.iter().any(|name| setting(program, name).is_some());
+        let is_direct =
+            !has(&["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"]);
+        let url =
+            setting(program, BASE_URL).unwrap_or_else(|| "https://api.anthropic.com".to_owned());
+        (is_direct && has(&["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"]))
+            .then_some(Provider { url, name: None })
+    }
+
+    fn read_reply(&self, event: &Value) -> Option<Reply> {
+        used_by(event.get("message").unwrap_or(event))
+    }
+
+    fn read_refusal(&self, refusal: &Refusal<'_>) -> Trouble {
+        let trouble = refusal.trouble();
+        let is_rejected = refusal.header("anthropic-ratelimit-unified-status") == Some("rejected");
+        let reset = refusal.time("anthropic-ratelimit-unified-reset").filter(|_| is_rejected);
+        Trouble { resets_at: reset.or(trouble.resets_at), ..trouble }
+    }
+}
+
+fn used_by(message: &Value) -> Option<Reply> {
+    let usage = message.get("usage")?;
+    let count = |key| sum(usage, &[key]);
+    let tokens = Tokens {
+        input: count("input_tokens"),
+        output: count("output_tokens"),
+        cache_read: count("cache_read_input_tokens"),
+        cache_write: count("cache_creation_input_tokens"),
+    };
+    Some(Reply { model: owned(message, "/model"), asked: None, tokens })
 }
 
 #[derive(Default)]
 struct Stream {
     /// The totals of a resumed conversation start from this.
     earlier: Usage,
-    usage: Usage,
-    /// One reply of the model spans several records.
-    last_reply: Option<String>,
+    /// What has been counted of each reply, which spans several records.
+    replies: HashMap<String, Reply>,
+    /// The reply that is being streamed, and the last that counted as a turn.
+    streaming: String,
+    last_turn: Option<String>,
     resets_at: Option<Timestamp>,
+    /// The kind of the last failure that the client told of in a reply's place.
+    failure: Option<TroubleKind>,
 }
 
 impl Parser for Stream {
     fn read(&mut self, record: &Value) -> Vec<Event> {
-        let joined = text(record, "/session_id").map(|id| Event::Joined(id.to_owned()));
+        let joined = owned(record, "/session_id").map(Event::Joined);
+        let blocks =
+            record.pointer("/message/content").and_then(Value::as_array).into_iter().flatten();
         let events = match text(record, "/type") {
-            Some("assistant") if text(record, "/parent_tool_use_id").is_none() => {
-                self.reply(record)
+            Some("assistant") if let Some(error) = text(record, "/error") => {
+                self.failure = match error {
+                    "authentication_failed" => Some(TroubleKind::Login),
+                    "billing_error" => Some(TroubleKind::NoCredit),
+                    "rate_limit" => Some(TroubleKind::UsageLimit),
+                    "server_error" | "overloaded" => Some(TroubleKind::Overload),
+                    _ => None,
+                };
+                Vec::new()
+            }
+            Some("assistant") => {
+                self.reply(record).into_iter().chain(blocks.filter_map(block)).collect()
+            }
+            Some("user") => blocks
+                .filter_map(|block| owned(block, "/tool_use_id"))
+                .map(Event::ToolEnded)
+                .collect(),
+            Some("stream_event") => self.fragment(record).into_iter().collect(),
+            Some("system") if text(record, "/subtype") == Some("api_retry") => {
+                vec![Event::Retrying]
             }
             Some("rate_limit_event") => {
                 let is_rejected = text(record, "/rate_limit_info/status") == Some("rejected");
-                let second = record.pointer("/rate_limit_info/resetsAt").and_then(Value::as_i64);
-                self.resets_at =
-                    second.filter(|_| is_rejected).and_then(|at| Timestamp::from_second(at).ok());
+                self.resets_at = time(record, "/rate_limit_info/resetsAt").filter(|_| is_rejected);
                 Vec::new()
             }
             Some("result") => vec![self.totals(record), self.ending(record)],
@@ -97,62 +167,82 @@ impl Parser for Stream {
     }
 }
 
+fn block(block: &Value) -> Option<Event> {
+    match text(block, "/type")? {
+        "text" => owned(block, "/text").map(Event::Said),
+        "tool_use" => {
+            let name =
+                owned(block, "/name").filter(|name| !DELEGATING_TOOLS.contains(&name.as_str()))?;
+            Some(Event::UsedTool { id: owned(block, "/id").unwrap_or_default(), name })
+        }
+        _ => None,
+    }
+}
+
 impl Stream {
     fn reply(&mut self, record: &Value) -> Vec<Event> {
-        let reply = text(record, "/message/id").map(str::to_owned);
-        if reply != self.last_reply {
-            // Provisional, and all there is if the client never gets to its result.
-            let counts = record.pointer("/message/usage").unwrap_or(&Value::Null);
-            self.usage.turns += 1;
-            self.usage.input_tokens += sum(
-                counts,
-                &["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"],
-            );
-            self.usage.output_tokens += sum(counts, &["output_tokens"]);
-            self.last_reply = reply;
-        }
-        let read = |block: &Value| match text(block, "/type")? {
-            "text" => Some(Event::Said(text(block, "/text")?.to_owned())),
-            "tool_use" => Some(Event::UsedTool(text(block, "/name")?.to_owned())),
-            _ => None,
-        };
-        let blocks =
-            record.pointer("/message/content").and_then(Value::as_array).into_iter().flatten();
-        blocks.filter_map(read).chain([Event::Spent(self.usage)]).collect()
+        let id = owned(record, "/message/id");
+        let is_own = text(record, "/parent_tool_use_id").is_none();
+        let is_turn = is_own && std::mem::replace(&mut self.last_turn, id.clone()) != id;
+        self.failure = None;
+        let used =
+            record.get("message").and_then(|message| self.count(id.unwrap_or_default(), message));
+        is_turn.then_some(Event::TookTurn).into_iter().chain(used).collect()
     }
 
-    fn totals(&mut self, record: &Value) -> Event {
-        let Self { earlier, usage, .. } = self;
-        let cost =
-            record.get("total_cost_usd").and_then(Value::as_f64).filter(|total| total.abs() < 1e12);
-        usage.cost_usd = cost.map(|total| since(total, earlier.cost_usd.unwrap_or_default()));
-        // Unlike `usage`, `modelUsage` takes in sub-agents.
-        if let Some(models) =
-            record.get("modelUsage").and_then(Value::as_object).filter(|models| !models.is_empty())
-        {
-            let total = |keys| models.values().map(|model| sum(model, keys)).sum();
-            usage.input_tokens = since(
-                total(&["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"]),
-                earlier.input_tokens,
-            );
-            usage.output_tokens = since(total(&["outputTokens"]), earlier.output_tokens);
+    /// Only these have the true count of a reply's output.
+    fn fragment(&mut self, record: &Value) -> Option<Event> {
+        let event = record.get("event")?;
+        if let Some(id) = owned(event, "/message/id") {
+            self.streaming = id;
         }
-        Event::Spent(*usage)
+        self.count(self.streaming.clone(), event.get("message").unwrap_or(event))
+    }
+
+    fn count(&mut self, id: String, message: &Value) -> Option<Event> {
+        let so_far = used_by(message)?;
+        self.replies.entry(id).or_default().raise_to(so_far).map(Event::Replied)
+    }
+
+    fn totals(&self, record: &Value) -> Event {
+        let cost = record
+            .get("total_cost_usd")
+            .and_then(Value::as_f64)
+            .filter(|total| (0.0..1e12).contains(total));
+        // Unlike `usage`, `modelUsage` takes in sub-agents.
+        let models = record.get("modelUsage").and_then(Value::as_object);
+        let total = |keys| models.into_iter().flatten().map(|(_, model)| sum(model, keys)).sum();
+        let input = total(&["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"]);
+        Event::Totalled(Usage {
+            cost_usd: cost.map(|total| since(total, self.earlier.cost_usd.unwrap_or_default())),
+            turns: 0,
+            input_tokens: since(input, self.earlier.input_tokens),
+            output_tokens: since(total(&["outputTokens"]), self.earlier.output_tokens),
+        })
     }
 
     fn ending(&self, record: &Value) -> Event {
         let subtype = text(record, "/subtype");
         let message =
             text(record, "/result").or(text(record, "/errors/0")).or(subtype).unwrap_or_default();
-        let trouble = Trouble::new(message, record.get("api_error_status").and_then(Value::as_u64));
-        Event::MetTrouble(match subtype {
-            Some("error_max_turns") => Trouble { kind: TroubleKind::OutOfTurns, ..trouble },
-            Some("error_max_budget_usd") => Trouble { kind: TroubleKind::OutOfMoney, ..trouble },
-            _ if record.get("is_error") == Some(&Value::Bool(true)) => {
-                Trouble { resets_at: self.resets_at, ..trouble }
+        let status = record.get("api_error_status").and_then(Value::as_u64);
+        let kind = match subtype {
+            Some("error_max_turns") => TroubleKind::OutOfTurns,
+            Some("error_max_budget_usd") => TroubleKind::OutOfMoney,
+            _ if record.get("is_error") != Some(&Value::Bool(true)) => return Event::Ended,
+            // The client's own sentence, since no model has spoken.
+            _ if self.replies.is_empty() && message.ends_with("Please run /login") => {
+                TroubleKind::Login
             }
-            _ => return Event::Ended,
-        })
+            _ => {
+                let limit = self.resets_at.map(|_| TroubleKind::UsageLimit);
+                self.failure
+                    .or(status.map(TroubleKind::of_status))
+                    .or(limit)
+                    .unwrap_or(TroubleKind::Other)
+            }
+        };
+        Event::MetTrouble(Trouble { resets_at: self.resets_at, ..Trouble::new(kind, message) })
     }
 }
 
@@ -162,24 +252,28 @@ mod tests {
 
     #[test]
     fn a_stream_becomes_events() {
-        let content =
-            json!([{ "type": "text", "text": "On it." }, { "type": "tool_use", "name": "Read" }]);
+        let content = json!([{ "type": "text", "text": "On it." }, { "type": "tool_use", "id": "t", "name": "Read" }]);
         let records = [
             json!({ "type": "assistant", "session_id": "s", "message": { "id": "m", "content": content, "usage": { "input_tokens": 7 } } }),
             json!({ "type": "rate_limit_event", "rate_limit_info": { "status": "rejected", "resetsAt": 60 } }),
             json!({ "type": "result", "is_error": true, "api_error_status": 429, "result": "No more.", "total_cost_usd": 3.0 }),
         ];
         let mut parser = ClaudeCode.parser(Usage { cost_usd: Some(1.0), ..Usage::default() });
-        let usage = Usage { turns: 1, input_tokens: 7, ..Usage::default() };
+
         let resets_at = Timestamp::from_second(60).ok();
         assert_eq!(
             records.iter().flat_map(|record| parser.read(record)).collect::<Vec<_>>(),
             [
                 Event::Joined("s".into()),
+                Event::TookTurn,
+                Event::Replied(Reply {
+                    model: None,
+                    asked: None,
+                    tokens: Tokens { input: 7, ..Tokens::default() }
+                }),
                 Event::Said("On it.".into()),
-                Event::UsedTool("Read".into()),
-                Event::Spent(usage),
-                Event::Spent(Usage { cost_usd: Some(2.0), ..usage }),
+                Event::UsedTool { id: "t".into(), name: "Read".into() },
+                Event::Totalled(Usage { cost_usd: Some(2.0), ..Usage::default() }),
                 Event::MetTrouble(Trouble {
                     kind: TroubleKind::UsageLimit,
                     message: "No more.".into(),

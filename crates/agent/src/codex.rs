@@ -2,16 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde_json::json;
 use troth_machine::Usage;
-use troth_plan::Value;
+use troth_plan::{Tokens, Value};
 use troth_sys::process::Program;
 
 use crate::{
-    harness::{Client, Event, Harness, Parser, READ_ONLY_TOOLS, SERVER, Task, Trouble},
+    Refusal, Trouble, TroubleKind,
+    harness::{Client, Event, Harness, Parser, Provider, READ_ONLY_TOOLS, Reply, SERVER, Task},
     link,
-    record::{since, sum, text},
+    record::{owned, setting, since, sum, text, time},
 };
+
+const KEY: &str = "CODEX_API_KEY";
 
 pub(crate) struct Codex;
 
@@ -23,11 +27,10 @@ impl Harness for Codex {
             provider: "openai",
             how_to_install: "install it with `npm install -g @openai/codex`",
             how_to_log_in: "run `codex login`, or set `CODEX_API_KEY`",
-            reports_cost: false,
         }
     }
 
-    fn arguments(&self, task: &Task<'_>) -> Vec<String> {
+    fn set_up(&self, program: &mut Program, task: &Task<'_>) {
         // Codex has no list of tools, only a sandbox.
         let may_write =
             task.tools.into_iter().flatten().any(|tool| !READ_ONLY_TOOLS.contains(&tool.as_str()));
@@ -46,16 +49,16 @@ impl Harness for Codex {
             // Otherwise it cancels each call, and still exits 0.
             (server("default_tools_approval_mode"), json!("approve")),
         ];
-        let mut arguments: Vec<_> =
-            ["exec", "--json", "--skip-git-repo-check"].map(str::to_owned).into();
-        arguments.extend(settings.map(|(key, value)| format!("--config={key}={value}")));
-        arguments.extend(task.model.map(|model| format!("--model={model}")));
-        arguments.extend(task.extra_args.to_vec());
-        arguments.extend(
-            task.conversation.into_iter().flat_map(|(id, _)| ["resume".to_owned(), id.to_owned()]),
+        let config = |(key, value): (String, Value)| format!("--config={key}={value}");
+        program.args(["exec", "--json", "--skip-git-repo-check"]).args(settings.map(config));
+        program.args(task.model.map(|model| format!("--model={model}"))).args(task.extra_args);
+        program.args(
+            task.proxy
+                .into_iter()
+                .flat_map(|proxy| redirection(proxy.provider(), proxy.url()))
+                .map(config),
         );
-        arguments.push("-".to_owned());
-        arguments
+        program.args(task.conversation.into_iter().flat_map(|(id, _)| ["resume", id])).arg("-");
     }
 
     fn parser(&self, earlier: Usage) -> Box<dyn Parser> {
@@ -68,56 +71,239 @@ impl Harness for Codex {
 
     /// Unlike its stream, its rollout has the ids of the calls.
     fn own_transcript(&self, program: &Program, conversation: &str) -> Option<PathBuf> {
-        let usual = || Some(Path::new(&program.variable("HOME")?).join(".codex"));
-        let home = program.variable("CODEX_HOME").map(PathBuf::from).or_else(usual)?;
-        find(&home.join("sessions"), &format!("{conversation}.jsonl"), 3)
+        find(&home(program)?.join("sessions"), &format!("{conversation}.jsonl"), 3)
     }
+
+    fn provider(&self, program: &Program, extra_args: &[String]) -> Option<Provider> {
+        let settings = Settings::read(program, extra_args)?;
+        match settings.text("model_provider").filter(|name| name != "openai") {
+            Some(name) => {
+                let own = |key| format!("model_providers.{name}.{key}");
+                let has_key = settings
+                    .text(&own("env_key"))
+                    .or(settings.text(&own("experimental_bearer_token")))
+                    .is_some();
+                let url = settings.text(&own("base_url")).filter(|_| has_key)?;
+                Some(Provider { url, name: Some(name) })
+            }
+            None => setting(program, KEY).map(|_| {
+                let url = settings
+                    .text("openai_base_url")
+                    .or_else(|| setting(program, "OPENAI_BASE_URL"));
+                Provider {
+                    url: url.unwrap_or_else(|| "https://api.openai.com/v1".to_owned()),
+                    name: None,
+                }
+            }),
+        }
+    }
+
+    fn read_reply(&self, event: &Value) -> Option<Reply> {
+        let response = event.get("response").unwrap_or(event);
+        let usage = response.get("usage")?;
+        let cached =
+            usage.get("input_tokens_details").map_or(0, |details| sum(details, &["cached_tokens"]));
+        Some(Reply { model: owned(response, "/model"), asked: None, tokens: tokens(usage, cached) })
+    }
+
+    fn read_refusal(&self, refusal: &Refusal<'_>) -> Trouble {
+        let (trouble, body) = (refusal.trouble(), &refusal.body);
+        match text(body, "/error/type") {
+            Some("usage_limit_reached") => {
+                let reset =
+                    time(body, "/error/resets_at").or(refusal.time("x-codex-primary-reset-at"));
+                Trouble { resets_at: reset.or(trouble.resets_at), ..trouble }
+            }
+            Some("insufficient_quota" | "usage_not_included") => {
+                Trouble { kind: TroubleKind::NoCredit, ..trouble }
+            }
+            _ => trouble,
+        }
+    }
+}
+
+fn home(program: &Program) -> Option<PathBuf> {
+    let usual = || Some(Path::new(&program.variable("HOME")?).join(".codex"));
+    program.variable("CODEX_HOME").map(PathBuf::from).or_else(usual)
+}
+
+/// Its `config.toml`, and then each `--config` among its arguments.
+struct Settings(Vec<toml::Table>);
+
+impl Settings {
+    /// `None` where a profile, or a local model, would choose the provider.
+    fn read(program: &Program, arguments: &[String]) -> Option<Self> {
+        let file =
+            home(program).and_then(|home| std::fs::read_to_string(home.join("config.toml")).ok());
+        let mut layers = vec![file.unwrap_or_default().parse().ok()?];
+        let mut arguments = arguments.iter().map(String::as_str);
+        while let Some(argument) = arguments.next() {
+            let (flag, joined) = argument.split_once('=').unzip();
+            match flag.unwrap_or(argument) {
+                "-p" | "--profile" | "--oss" | "--ignore-user-config" => return None,
+                "-c" | "--config" => {
+                    let (key, value) = joined.or_else(|| arguments.next())?.split_once('=')?;
+                    // As Codex does, it takes what is not TOML as a string.
+                    let layer = format!("{key}={value}")
+                        .parse()
+                        .or_else(|_| format!("{key}={}", json!(value)).parse());
+                    layers.push(layer.ok()?);
+                }
+                _ => {}
+            }
+        }
+        Some(Self(layers)).filter(|settings| settings.text("profile").is_none())
+    }
+
+    fn text(&self, dotted: &str) -> Option<String> {
+        let pointer = format!("/{}", dotted.replace('.', "/"));
+        self.0.iter().rev().find_map(|layer| owned(&json!(layer), &pointer))
+    }
+}
+
+/// The built-in provider cannot be changed, and would try WebSockets first, so a copy stands in for it.
+fn redirection(provider: &Provider, url: &str) -> Vec<(String, Value)> {
+    let name = provider.name.as_deref().unwrap_or(SERVER);
+    let mut own = vec![("base_url", json!(url)), ("supports_websockets", json!(false))];
+    if provider.name.is_none() {
+        own.extend([
+            ("name", json!("OpenAI")),
+            ("env_key", json!(KEY)),
+            ("wire_api", json!("responses")),
+        ]);
+    }
+    let own = own.into_iter().map(|(key, value)| (format!("model_providers.{name}.{key}"), value));
+    own.chain([("model_provider".to_owned(), json!(name))]).collect()
+}
+
+/// OpenAI's count of the input takes in what was cached.
+fn tokens(usage: &Value, cached: u64) -> Tokens {
+    let input = sum(usage, &["input_tokens"]).saturating_sub(cached);
+    Tokens { input, output: sum(usage, &["output_tokens"]), cache_read: cached, cache_write: 0 }
 }
 
 #[derive(Default)]
 struct Stream {
     /// The totals of a resumed conversation start from this.
     earlier: Usage,
-    usage: Usage,
     last_item: Option<String>,
+    /// The rollout's running totals, and its latest model.
+    counted: Reply,
+    resets_at: Option<Timestamp>,
 }
 
 impl Parser for Stream {
-    /// Codex reports neither money nor requests to the model, so each tool call counts as a turn.
+    /// Its output tells of no requests to the model, so each tool call counts as a turn.
     fn read(&mut self, record: &Value) -> Vec<Event> {
-        let owned = |pointer| text(record, pointer).map(str::to_owned);
         match (text(record, "/type").unwrap_or_default(), text(record, "/item/type")) {
-            ("thread.started", _) => owned("/thread_id").map(Event::Joined).into_iter().collect(),
+            ("thread.started", _) => {
+                owned(record, "/thread_id").map(Event::Joined).into_iter().collect()
+            }
             ("item.completed", Some("agent_message")) => {
-                owned("/item/text").map(Event::Said).into_iter().collect()
+                owned(record, "/item/text").map(Event::Said).into_iter().collect()
             }
             (
                 stage @ ("item.started" | "item.completed"),
                 Some(tool @ ("command_execution" | "mcp_tool_call" | "file_change" | "web_search")),
             ) => {
-                let before = std::mem::replace(&mut self.last_item, owned("/item/id"));
-                // An edit may be told of only once it is done.
-                if stage != "item.started" && (tool != "file_change" || before == self.last_item) {
-                    return Vec::new();
+                let before = std::mem::replace(&mut self.last_item, owned(record, "/item/id"));
+                let id = self.last_item.clone().unwrap_or_default();
+                let began =
+                    [Event::TookTurn, Event::UsedTool { id: id.clone(), name: tool.to_owned() }];
+                match stage {
+                    "item.started" => began.into(),
+                    // An edit may be told of only once it is done.
+                    _ if tool == "file_change" && before != self.last_item => {
+                        began.into_iter().chain([Event::ToolEnded(id)]).collect()
+                    }
+                    _ => vec![Event::ToolEnded(id)],
                 }
-                self.usage.turns += 1;
-                vec![Event::UsedTool(tool.to_owned()), Event::Spent(self.usage)]
             }
             ("turn.completed", _) => {
-                let (Self { earlier, usage, .. }, counts) =
-                    (self, record.get("usage").unwrap_or(&Value::Null));
-                usage.turns = usage.turns.max(1);
-                usage.input_tokens = since(sum(counts, &["input_tokens"]), earlier.input_tokens);
-                usage.output_tokens = since(sum(counts, &["output_tokens"]), earlier.output_tokens);
-                vec![Event::Spent(*usage), Event::Ended]
+                let counts = record.get("usage").unwrap_or(&Value::Null);
+                let totals = Usage {
+                    cost_usd: None,
+                    turns: 1,
+                    input_tokens: since(sum(counts, &["input_tokens"]), self.earlier.input_tokens),
+                    output_tokens: since(
+                        sum(counts, &["output_tokens"]),
+                        self.earlier.output_tokens,
+                    ),
+                };
+                vec![Event::Totalled(totals), Event::Ended]
             }
-            ("turn.failed", _) => vec![Event::MetTrouble(Trouble::new(
-                text(record, "/error/message").unwrap_or_default(),
-                None,
-            ))],
+            ("turn.failed", _) => vec![self.failure(record.get("error").unwrap_or(&Value::Null))],
+            ("error", _) => vec![Event::Retrying],
             _ => Vec::new(),
         }
     }
+
+    fn read_own(&mut self, record: &Value) -> Vec<Event> {
+        let payload = record.get("payload").unwrap_or(&Value::Null);
+        let event = match (text(record, "/type"), text(payload, "/type")) {
+            (Some("turn_context"), _) => {
+                (self.counted.model, self.resets_at) = (owned(payload, "/model"), None);
+                None
+            }
+            (_, Some("token_count")) => {
+                self.resets_at = payload.get("rate_limits").and_then(reset_of).or(self.resets_at);
+                let total = payload.pointer("/info/total_token_usage");
+                let so_far = total.map(|total| Reply {
+                    model: None,
+                    asked: None,
+                    tokens: tokens(total, sum(total, &["cached_input_tokens"])),
+                });
+                so_far.and_then(|so_far| self.counted.raise_to(so_far)).map(Event::Replied)
+            }
+            (_, Some("task_complete")) => payload
+                .get("error")
+                .filter(|error| !error.is_null())
+                .map(|error| self.failure(error)),
+            _ => None,
+        };
+        event.into_iter().collect()
+    }
+}
+
+impl Stream {
+    /// Only the rollout says what kind it is.
+    fn failure(&self, error: &Value) -> Event {
+        let (message, info) = (
+            text(error, "/message").unwrap_or_default(),
+            error.get("codex_error_info").unwrap_or(&Value::Null),
+        );
+        let kind =
+            match (info.as_str(), info.as_object().and_then(|detailed| detailed.values().next())) {
+                (Some("usage_limit_exceeded" | "rate_limit_exceeded"), _) => {
+                    TroubleKind::UsageLimit
+                }
+                (Some("server_overloaded" | "internal_server_error"), _) => TroubleKind::Overload,
+                (Some("unauthorized"), _) => TroubleKind::Login,
+                (_, Some(request)) if let Some(status) = request.get("http_status_code") => {
+                    status.as_u64().map_or(TroubleKind::Overload, TroubleKind::of_status)
+                }
+                // These have no kind, and are the client's own words.
+                _ if message.starts_with("Missing environment variable")
+                    || message.starts_with("unexpected status 401") =>
+                {
+                    TroubleKind::Login
+                }
+                _ if message.starts_with("stream disconnected") => TroubleKind::Overload,
+                _ => TroubleKind::Other,
+            };
+        let resets_at = self.resets_at.filter(|_| kind == TroubleKind::UsageLimit);
+        Event::MetTrouble(Trouble { resets_at, ..Trouble::new(kind, message) })
+    }
+}
+
+/// The end of the last window that is used up, or else of the first.
+fn reset_of(limits: &Value) -> Option<Timestamp> {
+    let windows = ["primary", "secondary"].into_iter().filter_map(|name| limits.get(name));
+    let full =
+        windows.filter(|window| window.get("used_percent").and_then(Value::as_f64) >= Some(100.0));
+    full.filter_map(|window| time(window, "/resets_at"))
+        .max()
+        .or(time(limits, "/primary/resets_at"))
 }
 
 fn find(folder: &Path, ending: &str, depth: usize) -> Option<PathBuf> {
@@ -148,10 +334,11 @@ mod tests {
             records.iter().flat_map(|record| parser.read(record)).collect::<Vec<_>>(),
             [
                 Event::Joined("t".into()),
-                Event::UsedTool("command_execution".into()),
-                Event::Spent(usage),
+                Event::TookTurn,
+                Event::UsedTool { id: "1".into(), name: "command_execution".into() },
+                Event::ToolEnded("1".into()),
                 Event::Said("Done.".into()),
-                Event::Spent(Usage { input_tokens: 7, ..usage }),
+                Event::Totalled(Usage { input_tokens: 7, ..usage }),
                 Event::Ended,
             ]
         );

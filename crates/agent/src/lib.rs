@@ -1,18 +1,24 @@
 //! Agent clients. A [`Harness`] is the only code that knows one client's flags and wording, so a new
 //! client is one more file, and a line in [`harness`].
 
+mod bill;
 mod claude;
 mod codex;
 mod harness;
 mod invoke;
 pub mod link;
+mod proxy;
 mod record;
+mod trouble;
+mod watch;
 
 use troth_plan::HarnessKind;
 
 pub use self::{
-    harness::{Client, Event, Harness, Parser, Task, Trouble, TroubleKind},
-    invoke::{Ending, Work, invoke},
+    harness::{Client, Event, Harness, Parser, Provider, Reply, Task},
+    invoke::{Ending, Step, Work, invoke},
+    proxy::Proxy,
+    trouble::{Refusal, Trouble, TroubleKind},
 };
 
 /// `None` for an agent that is any command.

@@ -4,10 +4,13 @@ mod context;
 mod flow;
 mod graph;
 mod logic;
+mod midway;
 mod rules;
 mod typing;
 
 use troth_plan::{Definition, Finding, Plan, Project, Type};
+
+pub use self::midway::unset_from;
 
 /// A definition with no errors, which is the only kind that may start.
 #[derive(Clone, Debug)]

@@ -90,6 +90,7 @@ pub(crate) fn begin<'e>(
         variables: defaults.chain(seeds).collect(),
         allowance: Default::default(),
         decisions: Vec::new(),
+        retry: None,
     };
     let mut journal =
         Journal::begin(ledger, run_id(&index), edition.definition.clone(), start, pinned)?;

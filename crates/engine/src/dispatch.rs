@@ -15,7 +15,7 @@ use troth_runtime::{
     Lock, Reader, notify, shared_files,
     waiting::{Children, Wait, time_until},
 };
-use troth_sys::Bounds;
+use troth_sys::{Bounds, wake::Waiter};
 
 pub use crate::engine::{Dispatcher, Ticket};
 use crate::{Engine, Error, Ledger, Observer, Result};
@@ -73,6 +73,25 @@ pub fn go_on(engine: &Engine, id: &RunId, observer: &dyn Observer) -> Result<Run
         })?;
     }
     Ok(reader.run)
+}
+
+/// Sleeps until a waiting run has something to do, and says whether it has. An interrupt ends the sleep.
+pub fn sleep_through(engine: &Engine, run: &Run) -> Result<bool> {
+    // The wall clock may be set, and goes on while the machine sleeps.
+    const LONGEST_NAP: Duration = Duration::from_secs(1);
+    let (ledger, interrupt, mut children) =
+        (engine.ledger(), &engine.runtime.interrupt, Children::default());
+    let watch = ledger.watch(&run.id)?;
+    let waiter = Waiter::on([watch.bell(), interrupt.bell()]);
+    while !interrupt.is_requested() {
+        match children.wait_of(ledger, run)? {
+            Wait::Until(due) if ledger.entry(&run.id)?.head.length == run.length => {
+                waiter.wait(time_until(due).min(LONGEST_NAP))
+            }
+            _ => return Ok(true),
+        }
+    }
+    Ok(false)
 }
 
 /// Cancels a run, and stays with it until it has ended, waits for a person, or `patience` runs out

@@ -1,16 +1,16 @@
 //! `troth ledger`: moving to PostgreSQL, and dropping old runs.
 
-use std::{fs, path::Path, time::Duration};
+use std::{collections::HashSet, fs, path::Path, time::Duration};
 
 use jiff::Timestamp;
 use serde::Serialize;
 use troth_lane::Evidence;
 use troth_ledger::{Append, Blob, Document, Head, ONWARD, RunEntry, RunFilter, Sqlite};
-use troth_machine::{Caller, Event};
+use troth_machine::{Caller, Event, Status};
 use troth_plan::{Digest, RunId};
-use troth_runtime::shared_files;
+use troth_runtime::{budget, shared_files};
 
-use crate::{Error, Home, Ledger, Result};
+use crate::{Error, Home, Ledger, Result, retries};
 
 /// Writers wait while a batch is dropped.
 const RUNS_PER_BATCH: usize = 500;
@@ -141,11 +141,13 @@ pub fn prune(ledger: &Ledger, age: Duration, is_dry_run: bool) -> Result<Pruned>
     old.retain(|entry| entry.status.is_final() && entry.updated_at <= cutoff);
     old.reverse();
 
-    let mut pruned = Pruned::default();
+    let (mut pruned, unknown_costs) = (Pruned::default(), budget::runs_of_unknown_cost(ledger)?);
     for batch in old.chunks(RUNS_PER_BATCH) {
         let mut doomed = Vec::new();
         for entry in batch {
-            match family_of(ledger, entry, true) {
+            match check_retries(ledger, &entry.id, cutoff)
+                .and_then(|()| family_of(ledger, entry, true))
+            {
                 Ok(family) => doomed.extend(family),
                 // It went with its parent, in an earlier batch.
                 Err(Error::NotFound { .. }) => {}
@@ -156,6 +158,7 @@ pub fn prune(ledger: &Ledger, age: Duration, is_dry_run: bool) -> Result<Pruned>
             }
         }
         if !is_dry_run {
+            doomed.iter().try_for_each(|run| forget_beside(ledger, run, &unknown_costs))?;
             ledger.store.forget(&doomed)?;
             for folder in doomed
                 .iter()
@@ -168,6 +171,34 @@ pub fn prune(ledger: &Ledger, age: Duration, is_dry_run: bool) -> Result<Pruned>
         pruned.runs.extend(doomed);
     }
     Ok(pruned)
+}
+
+/// The audit of a retry reads the run that it goes on from.
+fn check_retries(ledger: &Ledger, run: &RunId, cutoff: Timestamp) -> Result<()> {
+    for retry in retries::successors(ledger, run)? {
+        if let Some(entry) = ledger.store.run(&retry)? {
+            let stays = !entry.status.is_final()
+                || entry.updated_at > cutoff
+                || family_of(ledger, &entry, true).is_err();
+            if stays {
+                return Err(Error::Denied(format!("its retry, run {retry}, stays")));
+            }
+            check_retries(ledger, &retry, cutoff)?;
+        }
+    }
+    Ok(())
+}
+
+/// What is kept of a run outside its record and its folder.
+fn forget_beside(ledger: &Ledger, run: &RunId, unknown_costs: &HashSet<RunId>) -> Result<()> {
+    if unknown_costs.contains(run) {
+        budget::forget_unknown_cost(ledger, run)?;
+    }
+    if ledger.entry(run)?.status != Status::Completed {
+        // Its repository may be gone, or on another machine.
+        _ = ledger.opening(run).map(|opening| troth_runtime::forget_snapshots(&opening));
+    }
+    retries::forget(ledger, run)
 }
 
 /// A run and all below it, or why they must stay.

@@ -16,6 +16,7 @@ pub mod testing;
 pub mod audit;
 pub mod decisions;
 pub mod lists;
+pub mod retries;
 pub mod schedules;
 pub mod starts;
 

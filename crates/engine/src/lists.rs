@@ -7,7 +7,10 @@ use serde_json::json;
 pub use troth_ledger::RunFilter;
 use troth_machine::{Principal, Record, Source, Status};
 use troth_plan::{Digest, Map, RunId, value};
-use troth_runtime::report::{QuestionReport, is_interrupted};
+use troth_runtime::{
+    budget,
+    report::{QuestionReport, is_interrupted},
+};
 
 use crate::{
     Error, Ledger, Result,
@@ -25,6 +28,7 @@ pub struct RunSummary {
     pub started_at: Timestamp,
     pub duration_ms: u64,
     pub cost_usd: f64,
+    pub cost_known: bool,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -68,9 +72,11 @@ pub fn events(records: &[Record]) -> Vec<EventEntry> {
 }
 
 pub fn runs(ledger: &Ledger, filter: &RunFilter) -> Result<Vec<RunSummary>> {
+    let unknown = budget::runs_of_unknown_cost(ledger)?;
     let summarise = |entry: troth_ledger::RunEntry| {
         Ok::<_, Error>(RunSummary {
             interrupted: is_interrupted(ledger, &entry.id, entry.status, entry.head.length)?,
+            cost_known: !unknown.contains(&entry.id),
             run: entry.id,
             workflow: entry.workflow,
             digest: entry.digest,

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
-use troth_machine::{Answer, Call, Event, Record, Recovery, Site, StoredFile, Usage, Via};
+use troth_machine::{
+    Answer, Call, Event, Record, Recovery, Site, Spender, StoredFile, Usage, Via, add_dollars,
+};
 use troth_plan::{EffectId, Map, QuestionId, RunId, Value, builtin};
 
 use crate::{Ledger, Result};
@@ -46,6 +48,8 @@ pub struct StepSpan {
     pub agent: Option<AgentWork>,
     /// Its agent's, or its child run's.
     pub cost_usd: Option<f64>,
+    #[serde(skip)]
+    is_metered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, JsonSchema)]
@@ -125,11 +129,25 @@ struct Reader {
     /// Where each step of the current visit stands in it.
     positions: HashMap<Site, usize>,
     questions: HashMap<QuestionId, String>,
+    /// Where a retry goes on, as if it entered there.
+    continuation: Option<Event>,
 }
 
 impl Reader {
     fn note(&mut self, record: &Record, action: impl FnOnce() -> EffectId) {
         let (at, event) = (record.at, &record.event);
+        if let Event::RunStarted(start) = event
+            && let Some(retry) = &start.retry
+        {
+            let visit = retry.visits.get(&retry.activity).copied().unwrap_or(1);
+            self.continuation = Some(Event::ActivityEntered {
+                activity: retry.activity.clone(),
+                visit,
+                via: Via::Start,
+            });
+        }
+        let continuation = self.continuation.take_if(|_| *event == Event::RunContinued);
+        let event = continuation.as_ref().unwrap_or(event);
         if let Some(values) = event.writes().filter(|values| !values.is_empty()) {
             let activity = self.timeline.activities.last().map(|visit| visit.activity.clone());
             let by = event.site().map(Site::label).or(activity);
@@ -198,6 +216,7 @@ impl Reader {
                 child: None,
                 agent: None,
                 cost_usd: None,
+                is_metered: false,
             });
             steps.len() - 1
         });
@@ -216,7 +235,11 @@ impl Reader {
 
 impl StepSpan {
     fn note(&mut self, event: &Event, at: Timestamp) {
-        let mut cost = event.trace().map(|trace| trace.inner.cost_usd).filter(|cost| *cost > 0.0);
+        // Release 0.1.0 told of a child's cost only when it ended.
+        let mut cost = event
+            .trace()
+            .map(|trace| trace.inner.cost_usd)
+            .filter(|cost| *cost > 0.0 && !self.is_metered);
         match event {
             Event::CallStarted { call, .. } if call.agent.is_none() => {
                 let text = |key| call.args.get(key).and_then(Value::as_str).map(str::to_owned);
@@ -227,14 +250,22 @@ impl StepSpan {
                     (agent.name, agent.model) = (text("agent").unwrap_or_default(), text("model"));
                 }
             }
-            Event::AgentReported { report, .. } => {
+            Event::Spent { by, spend, .. } => {
+                (self.is_metered, cost) = (true, spend.usage.cost_usd);
+                if let Spender::Agent { .. } = by {
+                    self.agent.get_or_insert_default().usage += spend.usage;
+                }
+            }
+            Event::AgentReported { report, .. } if report.salvaged.is_none() => {
                 let agent = self.agent.get_or_insert_default();
                 (agent.harness, agent.session) =
                     (Some(report.harness.clone()), report.session.clone());
-                agent.usage += report.usage;
-                cost = report.usage.cost_usd;
+                if !report.is_metered {
+                    agent.usage += report.usage;
+                    cost = report.usage.cost_usd;
+                }
             }
-            Event::QuestionAsked(_) | Event::StepSuspended { .. } => {
+            Event::QuestionAsked(_) | Event::StepSuspended { .. } | Event::StepParked { .. } => {
                 self.state = StepState::Waiting
             }
             Event::StepSkipped { .. } => {
@@ -251,7 +282,7 @@ impl StepSpan {
             }
             _ => {}
         }
-        self.cost_usd = self.cost_usd.into_iter().chain(cost).reduce(|a, b| a + b);
+        self.cost_usd = self.cost_usd.into_iter().chain(cost).reduce(add_dollars);
     }
 }
 

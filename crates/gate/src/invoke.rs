@@ -41,7 +41,7 @@ pub fn invoke<E>(
             }
             trace.error = Some(failure.message.clone());
         }
-        Outcome::Suspended { .. } | Outcome::Stalled(_) => {}
+        Outcome::Suspended { .. } | Outcome::Stalled(_) | Outcome::SetBack(_) => {}
     }
     Ok((outcome, trace))
 }

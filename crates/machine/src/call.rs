@@ -1,12 +1,12 @@
 //! Calls through the gate, and how they end. Like events, these are a stored format.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troth_plan::{Class, Digest, Map, RunId, Value};
 
-use crate::{Principal, is_default};
+use crate::{Principal, Setback, Usage, Used, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
@@ -99,6 +99,12 @@ pub struct Trace {
     /// What a child run used.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inner: Used,
+    /// What a child run left of this run's `limits.wait`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wait_left: Option<Duration>,
+    /// An agent's call was stopped, and may have taken effect.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_cut: bool,
     /// What was changed on the way in, such as bytes that were not UTF-8.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -112,12 +118,6 @@ fn present<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Option<Value>,
     Value::deserialize(stored).map(Some)
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Used {
-    pub cost_usd: f64,
-    pub calls: BTreeMap<String, u64>,
-}
-
 /// How an effect ended.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -129,6 +129,7 @@ pub enum Outcome {
     },
     /// It cannot go on until a person mends the set-up, as this message says.
     Stalled(String),
+    SetBack(Setback),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -213,24 +214,12 @@ pub struct AgentReport {
     /// Of this process alone.
     pub usage: Usage,
     pub transcripts: Vec<StoredFile>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Usage {
-    /// `None` where the harness does not say.
-    pub cost_usd: Option<f64>,
-    pub turns: u64,
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-}
-
-impl std::ops::AddAssign for Usage {
-    fn add_assign(&mut self, more: Self) {
-        self.cost_usd = self.cost_usd.into_iter().chain(more.cost_usd).reduce(|a, b| a + b);
-        self.turns += more.turns;
-        self.input_tokens += more.input_tokens;
-        self.output_tokens += more.output_tokens;
-    }
+    /// Its usage was recorded as it was spent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_metered: bool,
+    /// It holds what was left behind by the process that this event began, which died with its driver.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub salvaged: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

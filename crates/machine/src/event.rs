@@ -1,13 +1,14 @@
 //! What a ledger holds. These types are a stored format: add to them, and never change one.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troth_plan::{Digest, Language, Map, QuestionId, RunId, Value};
 
-use crate::{AgentReport, Answer, Call, Failure, Question, Site, Trace, is_default};
+use crate::{
+    AgentReport, Allowance, Answer, Call, Failure, Inheritance, Question, SetbackKind, Site, Spend,
+    Spender, Trace, WaitingFor, is_default,
+};
 
 /// An event, with the provenance that the engine gave it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +62,9 @@ pub enum Event {
     RunStarted(Box<Start>),
     /// A process took the run up. Any effect that was in flight has an unknown outcome.
     RunResumed,
+    /// A retry takes its place in the workflow, as its start says.
+    RunContinued,
+
     ActivityEntered {
         activity: String,
         visit: u32,
@@ -101,6 +105,17 @@ pub enum Event {
         site: Site,
         trace: Box<Trace>,
     },
+    /// An agent that had been interrupted made a call again, and was given its first result.
+    CallReplayed {
+        site: Site,
+        call: Box<Call>,
+    },
+    Spent {
+        site: Site,
+        by: Spender,
+        #[serde(flatten)]
+        spend: Spend,
+    },
     AgentReported {
         site: Site,
         report: Box<AgentReport>,
@@ -119,7 +134,20 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         child: Option<RunId>,
     },
-    /// The child run that the step waited for has stopped waiting.
+    /// The step holds no process until a time, or a signal.
+    StepParked {
+        site: Site,
+        wait: WaitingFor,
+        #[serde(default, skip_serializing_if = "is_default")]
+        setback: Option<SetbackKind>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        trace: Option<Box<Trace>>,
+    },
+    SignalReceived {
+        name: String,
+        value: Value,
+    },
+    /// The child run that the step waited for has stopped waiting, or its setback is over.
     StepWoken {
         site: Site,
     },
@@ -193,6 +221,8 @@ pub struct Start {
     /// What became of the answered decisions just before this run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub decisions: Vec<DecisionNote>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry: Option<Inheritance>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -249,13 +279,9 @@ pub struct Worktree {
     pub repository: String,
     pub path: String,
     pub commit: String,
-}
-
-/// What is left of the limits of the runs above a child run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Allowance {
-    pub cost_usd: Option<f64>,
-    pub calls: BTreeMap<String, u64>,
+    /// What a retry makes it from: a commit of all its files, whose parent was its `HEAD`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshot: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -341,6 +367,13 @@ impl Status {
     }
 }
 
+impl Caller {
+    /// Other runs serve something that has moved on by now.
+    pub fn is_retriable(&self) -> bool {
+        matches!(self, Self::Person | Self::Schedule { .. } | Self::Attached)
+    }
+}
+
 fn first_language() -> Language {
     Language::FIRST
 }
@@ -350,7 +383,13 @@ impl Event {
     /// an upgrade.
     pub fn format(&self) -> u32 {
         match self {
-            Self::CancelDeferred { .. }
+            Self::RunStarted(start) if start.retry.is_some() => 2,
+            Self::RunContinued
+            | Self::CallReplayed { .. }
+            | Self::Spent { .. }
+            | Self::StepParked { .. }
+            | Self::SignalReceived { .. }
+            | Self::CancelDeferred { .. }
             | Self::ChildrenAwaited { .. }
             | Self::RunEnding { cause: Cause::ForcedCancel, .. } => 2,
             _ => 1,
@@ -366,6 +405,9 @@ impl Event {
             | Self::CallStarted { site, .. }
             | Self::CallDenied { site, .. }
             | Self::CallFinished { site, .. }
+            | Self::CallReplayed { site, .. }
+            | Self::Spent { site, .. }
+            | Self::StepParked { site, .. }
             | Self::AgentReported { site, .. }
             | Self::ReturnsSubmitted { site, .. }
             | Self::StepSuspended { site, .. }
@@ -375,6 +417,8 @@ impl Event {
             Self::QuestionAsked(question) => Some(&question.site),
             Self::RunStarted(_)
             | Self::RunResumed
+            | Self::RunContinued
+            | Self::SignalReceived { .. }
             | Self::ActivityEntered { .. }
             | Self::QuestionAnswered(_)
             | Self::VariablesSet { .. }
@@ -399,7 +443,9 @@ impl Event {
     pub fn trace(&self) -> Option<&Trace> {
         match self {
             Self::CallFinished { trace, .. } => Some(trace),
-            Self::StepFinished { trace, .. } | Self::StepFailed { trace, .. } => trace.as_deref(),
+            Self::StepFinished { trace, .. }
+            | Self::StepFailed { trace, .. }
+            | Self::StepParked { trace, .. } => trace.as_deref(),
             _ => None,
         }
     }

@@ -4,26 +4,34 @@
 //! - [`next`] says what the run does by itself.
 //! - [`decide`] turns a command from outside into events, or refuses it.
 
+mod at_site;
 mod call;
 mod decide;
 mod event;
 mod evolve;
+mod inherit;
 mod next;
 mod question;
 mod run;
 mod scope;
 mod site;
+mod spend;
 mod strand;
+mod wait;
 
 pub use self::{
     call::*,
     decide::{Command, Refusal, Relay, decide, start},
     event::*,
     evolve::evolve,
+    inherit::{Inheritance, Place, Remains, Unfit},
     next::{Next, Request, next},
     question::*,
-    run::{Conversation, NamedCall, Run, Spending},
+    run::{Conversation, FinishedCall, NamedCall, Run, Spending},
     site::Site,
+    spend::*,
+    strand::Bodies,
+    wait::*,
 };
 
 /// `time + delay`, which no stated limit lets overflow.

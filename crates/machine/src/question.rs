@@ -103,6 +103,11 @@ impl Offer {
 }
 
 impl Question {
+    /// Whether it is about a call that an agent made.
+    pub fn is_of_agent(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.agent.is_some())
+    }
+
     pub fn offer(&self, id: &str) -> Option<&Offer> {
         self.options.iter().find(|offer| offer.id == id)
     }

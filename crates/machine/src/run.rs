@@ -1,19 +1,18 @@
 //! A run: the fold of its events.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     time::Duration,
 };
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
-use troth_plan::{
-    Activity, Declaration, Declarations, Definition, Map, RunId, Step, Value, bind_arguments,
-};
+use troth_plan::{Activity, Declaration, Definition, Map, RunId, Value};
 
 use crate::{
-    Allowance, Answer, Call, Question, Site, Start, Status, Usage, Used,
+    Allowance, Answer, Call, Question, Site, Spend, Start, Status, Usage, Used, WaitingFor,
     strand::{State, Strand, StrandId},
 };
 
@@ -36,6 +35,10 @@ pub struct Run {
     /// Time spent neither waiting for people nor interrupted.
     pub worked: Duration,
     pub used: Used,
+    /// By its agents and those of its child runs.
+    pub spent: Spend,
+    /// The event that began its latest effect, after which its files may have changed.
+    pub last_effect: u64,
     /// By step.
     pub spending: IndexMap<String, Spending>,
 
@@ -64,6 +67,14 @@ pub struct Run {
     pub is_forced: bool,
     /// The cancelled child runs that keep it from ending.
     pub(crate) lingering: Vec<RunId>,
+    /// What each child run's spending has added so far.
+    pub(crate) counted: HashMap<RunId, Spend>,
+    /// Those that came before any step waited for them.
+    pub(crate) signals: VecDeque<(String, Value)>,
+    /// What is left of `limits.wait`, where that was asked for.
+    pub(crate) wait_left: Option<Duration>,
+    /// How long it has waited out trouble, and the end of the last such wait. Waits that overlap count once.
+    pub(crate) waited: (Duration, Timestamp),
     pub(crate) asked: u64,
     pub(crate) steps: u64,
     /// Activities entered since a step last began, which bounds a cycle of empty activities.
@@ -86,7 +97,7 @@ pub struct Spending {
     pub usage: Usage,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conversation {
     /// As the harness knows it.
     pub id: Option<String>,
@@ -102,6 +113,14 @@ pub struct NamedCall {
     pub ended: Option<u64>,
 }
 
+/// An agent's call, and the event that holds its result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FinishedCall {
+    pub call: Call,
+    pub run: RunId,
+    pub ended: u64,
+}
+
 impl Run {
     /// The run as its first event leaves it.
     pub fn new(id: RunId, definition: Definition, start: Start, at: Timestamp) -> Self {
@@ -110,6 +129,19 @@ impl Run {
             declarations: variables.map(|(name, each)| (name.to_owned(), each.clone())).collect(),
             facts: json!({ "id": id, "dir": start.places.dir, "started_at": at, "status": Status::Running }),
             variables: start.variables.clone(),
+            wait_left: definition
+                .plan
+                .limits
+                .wait
+                .into_iter()
+                .chain(start.allowance.wait)
+                .min()
+                .filter(|wait| !wait.is_zero()),
+            waited: (Duration::ZERO, at),
+            spent: Spend::default(),
+            last_effect: 0,
+            counted: HashMap::new(),
+            signals: VecDeque::new(),
             id,
             definition,
             start,
@@ -176,8 +208,9 @@ impl Run {
 
     /// When something is next due with no event to prompt it.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        let retries = self.strands.values().filter_map(|strand| match strand.state {
-            State::Backoff(until) => Some(until),
+        let retries = self.strands.values().filter_map(|strand| match &strand.state {
+            State::Backoff(until) => Some(*until),
+            State::Parked(wait) => wait.until,
             _ => None,
         });
         let deadlines =
@@ -188,6 +221,35 @@ impl Run {
             .chain(deadlines)
             .chain(time_limit.map(|left| crate::after(self.updated_at, left)));
         all.min().filter(|_| self.phase == Phase::Working)
+    }
+
+    /// What its own steps wait for, besides people.
+    pub fn waits(&self) -> impl Iterator<Item = (Site, &WaitingFor)> {
+        self.strands.values().filter(|_| self.phase == Phase::Working).filter_map(|strand| {
+            match &strand.state {
+                State::Parked(wait) => Some((self.site(strand)?, wait)),
+                _ => None,
+            }
+        })
+    }
+
+    /// Whether `limits.wait` was asked for, here or above.
+    pub fn waits_out_trouble(&self) -> bool {
+        self.wait_left.is_some()
+    }
+
+    /// What is left for the runs above it of their `limits.wait`.
+    pub fn wait_left_above(&self) -> Option<Duration> {
+        Some(self.start.allowance.wait?.saturating_sub(self.waited.0))
+    }
+
+    pub fn is_cost_known(&self) -> bool {
+        self.spent.unpriced <= 0
+    }
+
+    /// What a child run has spent that this one has not counted.
+    pub fn uncounted(&self, child: &Self) -> Spend {
+        child.spent.since(self.counted.get(&child.id).unwrap_or(&Spend::default()))
     }
 
     /// The child runs that it waits for.
@@ -211,7 +273,7 @@ impl Run {
     /// What the run's own limits and those above it still allow. `finally` is bound by none.
     pub fn allowance(&self) -> Allowance {
         if self.is_in_finally {
-            return Allowance::default();
+            return Allowance { wait: self.wait_left, ..Allowance::default() };
         }
         let limits = &self.definition.plan.limits;
         let inherited = self.start.allowance.calls.iter().map(|(name, most)| (name, *most));
@@ -224,7 +286,19 @@ impl Run {
         }
         let most =
             limits.cost_usd.into_iter().chain(self.start.allowance.cost_usd).reduce(f64::min);
-        Allowance { cost_usd: most.map(|most| most - self.used.cost_usd), calls }
+        let tokens = self.most_tokens().map(|most| most.saturating_sub(self.spent.usage.tokens()));
+        Allowance {
+            cost_usd: most.map(|most| most - self.used.cost_usd),
+            calls,
+            tokens,
+            wait: self.wait_left,
+        }
+    }
+
+    pub(crate) fn most_tokens(&self) -> Option<u64> {
+        let most =
+            self.definition.plan.limits.tokens.into_iter().chain(self.start.allowance.tokens).min();
+        most.filter(|_| !self.is_in_finally)
     }
 
     pub(crate) fn time_left(&self, now: Timestamp) -> Option<Duration> {
@@ -238,106 +312,10 @@ impl Run {
         now.duration_since(self.updated_at).try_into().unwrap_or_default()
     }
 
-    pub fn step(&self, site: &Site) -> Option<&Step> {
-        self.strand_at(site)?.1.step()
-    }
-
-    /// Whether the step at `site` has an effect in flight.
-    pub fn is_calling(&self, site: &Site) -> bool {
-        self.strand_at(site).is_some_and(|(_, strand)| matches!(strand.state, State::Calling))
-    }
-
-    /// The answers to the questions that the step at `site` has raised.
-    pub fn answers(&self, site: &Site) -> &[(Question, Answer)] {
-        self.strand_at(site).map_or(&[], |(_, strand)| &strand.history.answers)
-    }
-
-    pub fn is_approved(&self, site: &Site, call: &Call) -> bool {
-        self.strand_at(site).is_some_and(|(_, strand)| {
-            let taken_up = strand
-                .history
-                .call
-                .iter()
-                .map(|own| &**own)
-                .filter(|_| strand.history.is_suspended);
-            let mut approved = taken_up
-                .chain(strand.history.open_calls.values().filter(|open| open.child.is_some()))
-                .filter(|each| each.ruling.approved);
-            strand
-                .history
-                .approvals
-                .iter()
-                .chain(&mut approved)
-                .any(|approved| approved.is_same_request(call))
-        })
-    }
-
-    /// How often the same call has already run to its end at `site`, and whether one is unfinished.
-    pub fn repeats(&self, site: &Site, call: &Call) -> (usize, bool) {
-        self.strand_at(site).map_or((0, false), |(_, Strand { history, .. })| match call.agent {
-            None => (history.failures as usize, history.is_suspended),
-            Some(_) => (
-                history
-                    .finished_calls
-                    .iter()
-                    .filter(|earlier| earlier.is_same_request(call))
-                    .count(),
-                history
-                    .open_calls
-                    .values()
-                    .any(|earlier| earlier.child.is_some() && earlier.is_same_request(call)),
-            ),
-        })
-    }
-
-    /// The call that the agent at `site` has made under this name.
-    pub fn named_call(&self, site: &Site, request_id: &str) -> Option<&NamedCall> {
-        self.strand_at(site)?.1.history.requests.get(request_id)
-    }
-
-    /// The attempts at `site` that have failed.
-    pub fn failures(&self, site: &Site) -> u32 {
-        self.strand_at(site).map_or(0, |(_, strand)| strand.history.failures)
-    }
-
-    /// What the agent at `site` has used in this step.
-    pub fn usage_at(&self, site: &Site) -> Usage {
-        self.strand_at(site).map(|(_, strand)| strand.history.usage).unwrap_or_default()
-    }
-
-    /// The variables of the activity's contract, which are all that its agents see.
-    pub fn contract_variables(&self, site: &Site) -> Map {
-        let Some(((_, strand), activity)) = self.strand_at(site).zip(self.activity()) else {
-            return Map::new();
-        };
-        let scope = self.scope(strand);
-        let names = activity.contract.reads.keys().chain(activity.contract.writes.keys());
-        names
-            .filter_map(|name| {
-                Some((name.clone(), troth_plan::expr::Scope::lookup(&scope, name)?.clone()))
-            })
-            .collect()
-    }
-
-    /// What the agent at `site` must hand back.
-    pub fn returns(&self, site: &Site) -> Declarations {
-        let names = self
-            .step(site)
-            .and_then(|step| step.effect()?.agent())
-            .into_iter()
-            .flat_map(|task| &task.returns);
-        // A default is the value before the step, and no excuse for leaving a return out.
-        let declared = |name: &String| {
-            Some((
-                name.clone(),
-                Declaration { default: None, ..self.declarations.get(name)?.clone() },
-            ))
-        };
-        names.filter_map(|returned| declared(&returned.name)).collect()
-    }
-
-    pub fn check_returns(&self, site: &Site, values: Map) -> Result<Map, String> {
-        bind_arguments(&self.returns(site), values, "return")
+    /// Strands are numbered from 0, in the order that they begin.
+    pub(crate) fn add_strand(&mut self, strand: Strand) {
+        let id = self.strands.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.strands.insert(id, strand);
     }
 
     pub(crate) fn site(&self, strand: &Strand) -> Option<Site> {

@@ -1,12 +1,13 @@
 //! A strand is one place in one block of steps. An activity has one, and so has each iteration
 //! or branch in progress.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use troth_plan::{Block, Map, RunId, Step, StepKind, Value};
+use serde::{Deserialize, Serialize};
+use troth_plan::{Block, Map, RunId, Step, StepKind, Value, limits::WAITING_ELEMENTS};
 
-use crate::{Answer, Call, NamedCall, Question, Usage};
+use crate::{Answer, Call, FinishedCall, NamedCall, Question, Usage, WaitingFor};
 
 pub(crate) type StrandId = u64;
 
@@ -22,6 +23,8 @@ pub(crate) struct Strand {
     pub overlay: Option<Map>,
     pub state: State,
     pub history: History,
+    /// It waits, and so does every body that it has begun. Its parent counts these.
+    pub is_idle: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -35,6 +38,9 @@ pub(crate) enum State {
     Backoff(Timestamp),
     /// For its questions, and for this child run.
     Waiting(Option<RunId>),
+    Parked(WaitingFor),
+    /// The signal that it waited for has come, with this value.
+    Signalled(Value),
     /// The step's own question has been answered, and the answer not yet acted on.
     Answered,
     /// `on_error.to` leaves the activity.
@@ -43,12 +49,16 @@ pub(crate) enum State {
 }
 
 /// The progress of a loop or a `parallel`.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Bodies {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bodies {
     pub elements: Vec<Value>,
     pub started: u64,
     pub running: usize,
+    /// Those of the running ones that only wait.
+    #[serde(skip)]
+    pub idle: usize,
     /// By body: what it collected, or for a branch what it wrote.
+    #[serde(with = "pairs")]
     pub results: BTreeMap<u64, Map>,
 }
 
@@ -71,6 +81,61 @@ pub(crate) struct History {
     /// By `request_id`.
     pub requests: BTreeMap<String, NamedCall>,
     pub usage: Usage,
+    /// Attempts that earlier runs made, which use up none of this run's.
+    pub earlier_failures: u32,
+    /// Its own call may have taken effect.
+    pub is_in_doubt: bool,
+    /// The run that left it so, whose idempotency key a repeat must carry.
+    pub doubted_in: Option<RunId>,
+    /// The child runs that it had in the runs which this one retries, newest first.
+    pub earlier_children: Vec<RunId>,
+    /// The one that it waits for.
+    pub signal: Option<String>,
+    pub agent: AgentHistory,
+}
+
+/// What lets an agent go on where its process stopped.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AgentHistory {
+    /// The event that began its latest process, until that has reported.
+    pub process: Option<u64>,
+    /// Those that died with their driver instead.
+    pub lost: Vec<u64>,
+    /// Its returns, once they have been accepted.
+    pub submitted: Option<Map>,
+    /// Why its last process stopped short.
+    pub interruption: Option<String>,
+    /// Toward the step's `timeout`.
+    pub worked: Duration,
+    /// Since the model last replied.
+    pub setbacks: u32,
+    pub stalls: u32,
+    /// Its calls that were cut short, and may have taken effect.
+    pub doubts: Vec<Call>,
+    /// Its calls that have ended since the model last replied.
+    pub latest: Vec<FinishedCall>,
+    /// Those whose results may have died with its process.
+    pub unseen: Vec<FinishedCall>,
+}
+
+/// Inside a tagged event, serde cannot read a number as a map's key.
+mod pairs {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub(super) fn serialize<S: Serializer>(
+        map: &BTreeMap<u64, Map>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        to.collect_seq(map)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<BTreeMap<u64, Map>, D::Error> {
+        Vec::deserialize(from).map(BTreeMap::from_iter)
+    }
 }
 
 impl Strand {
@@ -84,10 +149,10 @@ impl Strand {
         self.history = History::default();
     }
 
-    /// Whether only a person, or another strand, can move it.
+    /// Whether only a person, a long wait or another strand can move it.
     pub(crate) fn is_blocked(&self) -> bool {
         match (&self.state, self.step()) {
-            (State::Waiting(_), _) => true,
+            (State::Waiting(_) | State::Parked(_), _) => true,
             (State::Open(bodies), Some(step)) => bodies.running > 0 && !bodies.has_room(step),
             _ => false,
         }
@@ -98,7 +163,11 @@ impl Bodies {
     /// Whether another body is due, as far as counting can tell.
     pub(crate) fn has_room(&self, step: &Step) -> bool {
         let (total, at_once) = match &step.kind {
-            StepKind::ForEach(each) => (self.elements.len(), each.concurrency.unwrap_or(1)),
+            StepKind::ForEach(each) => {
+                let freed =
+                    if each.continues_on_wait { self.idle.min(WAITING_ELEMENTS) } else { 0 };
+                (self.elements.len(), each.concurrency.unwrap_or(1) + freed)
+            }
             StepKind::While(_) => (usize::MAX, 1),
             _ => (step.blocks().len(), usize::MAX),
         };

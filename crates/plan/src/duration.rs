@@ -47,6 +47,15 @@ pub fn show(duration: Duration) -> String {
     text
 }
 
+pub fn parse_time(text: &str) -> Result<jiff::Timestamp, String> {
+    text.trim().parse().map_err(|_| {
+        format!(
+            "expected a time with its zone, such as `2026-03-01T07:00:00Z`, found `{}`",
+            crate::value::clip(text, 80)
+        )
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -43,6 +43,7 @@ pub enum Rule {
     DeadRoute,
     UnreachableActivity,
     EndlessCycle,
+    UnboundCost,
 }
 
 impl Rule {
@@ -53,6 +54,7 @@ impl Rule {
             | Self::DeadWrite
             | Self::DeadRoute
             | Self::UnreachableActivity => Severity::Warning,
+            Self::UnboundCost => Severity::Note,
             _ => Severity::Error,
         }
     }
@@ -84,6 +86,7 @@ impl Rule {
             Self::DeadRoute => "A route that is never taken",
             Self::UnreachableActivity => "An activity that is never reached",
             Self::EndlessCycle => "A cycle with no way out",
+            Self::UnboundCost => "A cost limit on an agent whose cost is not known",
         }
     }
 }
@@ -92,6 +95,8 @@ impl Rule {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Severity {
+    /// No exit code counts it.
+    Note,
     Warning,
     Error,
 }

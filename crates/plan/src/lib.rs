@@ -7,6 +7,8 @@ mod finding;
 pub mod id;
 pub mod json;
 pub mod limits;
+mod outline;
+mod prices;
 mod project;
 mod source;
 mod step;
@@ -20,6 +22,7 @@ pub use self::{
     expr::{Expr, ExprKind},
     finding::{Finding, Fix, Rule, Severity},
     id::{Digest, EffectId, QuestionId, RunId},
+    prices::{Price, Prices, Tokens},
     project::*,
     source::{FileId, Language, Named, SourceFile, Sources, Span},
     step::*,

@@ -24,8 +24,11 @@ pub const DEFAULT_RUN_STEPS: u64 = 100_000;
 pub const IDLE_MOVES: u64 = 100_000;
 pub const ELEMENTS: usize = 10_000;
 pub const CONCURRENCY: usize = 64;
+pub const WAITING_ELEMENTS: usize = 1000;
+pub const KEPT_SIGNALS: usize = 10_000;
 
 pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 pub const AGENT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+pub const DEFAULT_STALL: Duration = Duration::from_secs(15 * 60);
 /// Keeps every deadline far inside the range of a timestamp.
 pub const LONGEST_DURATION: Duration = Duration::from_secs(3650 * 86_400);

@@ -6,7 +6,9 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
-use crate::{Declaration, Declarations, ExitCodes, Named, Plan, Span, Type, expr::Entry};
+use crate::{
+    Declaration, Declarations, ExitCodes, Named, Plan, Prices, Span, Type, expr::Entry, limits,
+};
 
 /// The capabilities that every project has.
 pub mod builtin {
@@ -28,6 +30,8 @@ pub struct Project {
     pub workflows: IndexMap<String, Arc<Plan>>,
     pub permissions: Permissions,
     pub notify: Option<Notify>,
+    pub prices: Prices,
+    pub budget: Option<Budget>,
     /// Something did not load, so a name that seems unknown may not be.
     pub is_partial: bool,
 }
@@ -38,6 +42,13 @@ pub struct Permissions {
     /// The roles of each user and agent.
     pub roles: IndexMap<String, Vec<String>>,
     pub policy: Option<Named>,
+}
+
+/// What all the runs of a project may spend in any stretch of time of the length `per`.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub cost_usd: f64,
+    pub per: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +66,8 @@ pub struct Agent {
     pub model: Option<String>,
     /// `None` confines the agent wherever the machine can.
     pub confine: Option<bool>,
+    /// For how long it may show no sign of life.
+    pub stall: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
@@ -215,6 +228,7 @@ impl Default for Project {
             args: Vec::new(),
             model: None,
             confine: None,
+            stall: limits::DEFAULT_STALL,
         };
         Self {
             agents: [(Self::DEFAULT_AGENT.to_owned(), claude)].into(),
@@ -223,6 +237,8 @@ impl Default for Project {
             workflows: IndexMap::new(),
             permissions: Permissions::default(),
             notify: None,
+            prices: Prices::default(),
+            budget: None,
             is_partial: false,
         }
     }
@@ -242,6 +258,11 @@ pub fn command_result() -> Type {
 /// What an answered question gives.
 pub fn answer_result(option: Type) -> Type {
     Type::object([("option", option), ("note", Type::String), ("by", Type::String)])
+}
+
+/// What a wait for a signal gives.
+pub fn signal_result() -> Type {
+    Type::object([("value", Type::Any), ("timed_out", Type::Boolean)])
 }
 
 fn builtins() -> [Capability; 6] {

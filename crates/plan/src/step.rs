@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Expr, Named, Span, expr::Entry};
+use crate::{Expr, Named, Project, Span, expr::Entry};
 
 /// Steps in order. Shared, so that a running strand can hold its place in one.
 pub type Block = Arc<[Step]>;
@@ -22,6 +22,7 @@ pub enum StepKind {
     Set,
     Effect(Box<Effect>),
     Ask(Ask),
+    Wait(Wait),
     Assert {
         condition: Expr,
         message: Option<Expr>,
@@ -85,7 +86,14 @@ pub struct AgentTask {
     pub harness_tools: Option<Vec<String>>,
     pub conversation: Option<String>,
     pub max_cost_usd: Option<f64>,
+    pub max_tokens: Option<u64>,
     pub max_turns: Option<u64>,
+}
+
+impl AgentTask {
+    pub fn agent_name(&self) -> &str {
+        self.using.as_ref().map_or(Project::DEFAULT_AGENT, |using| &using.name)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -130,6 +138,29 @@ pub struct Choice {
 }
 
 #[derive(Clone, Debug)]
+pub enum Wait {
+    /// A duration.
+    For(Expr),
+    /// A timestamp.
+    Until(Expr),
+    Signal {
+        name: Expr,
+        timeout: Option<Duration>,
+    },
+}
+
+impl Wait {
+    pub fn subject(&self) -> &Expr {
+        let (Self::For(subject) | Self::Until(subject) | Self::Signal { name: subject, .. }) = self;
+        subject
+    }
+
+    pub fn is_for_signal(&self) -> bool {
+        matches!(self, Self::Signal { .. })
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct ForEach {
     pub over: Expr,
     /// The local name of the element.
@@ -137,6 +168,8 @@ pub struct ForEach {
     pub body: Block,
     /// With a value, what the body writes is private to each element.
     pub concurrency: Option<usize>,
+    /// An element that waits does not count toward `concurrency`.
+    pub continues_on_wait: bool,
     pub collect: Vec<Entry>,
 }
 

@@ -105,6 +105,7 @@ impl<'a> Walk<'a> {
                     self.assign(&option.set);
                 }
             }
+            StepKind::Wait(wait) => self.read(wait.subject()),
             StepKind::Assert { condition, message } => {
                 [condition].into_iter().chain(message).for_each(|expr| self.read(expr));
             }

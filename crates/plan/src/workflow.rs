@@ -129,14 +129,24 @@ impl Target {
 pub struct Limits {
     pub steps: u64,
     pub cost_usd: Option<f64>,
-    /// Waits for people do not count.
+    pub tokens: Option<u64>,
+    /// Waits do not count.
     pub duration: Option<Duration>,
+    /// For how long in all the run may wait out trouble with its agents' providers.
+    pub wait: Option<Duration>,
     pub calls: Vec<(Named, u64)>,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { steps: limits::DEFAULT_RUN_STEPS, cost_usd: None, duration: None, calls: Vec::new() }
+        Self {
+            steps: limits::DEFAULT_RUN_STEPS,
+            cost_usd: None,
+            tokens: None,
+            duration: None,
+            wait: None,
+            calls: Vec::new(),
+        }
     }
 }
 

@@ -97,3 +97,25 @@ pub fn random_id(length: usize) -> Result<String> {
     })?;
     Ok(id::spell(&bytes))
 }
+
+/// Copies what a folder holds, if there is one, with links as links.
+pub(crate) fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    for entry in from.exists().then(|| walkdir::WalkDir::new(from)).into_iter().flatten() {
+        let entry = entry.map_err(|cause| Error::io("read", from)(cause.into()))?;
+        let (source, kind) = (entry.path(), entry.file_type());
+        let target = to.join(source.strip_prefix(from).unwrap_or(source));
+        if kind.is_dir() {
+            create_folder(&target)?;
+        } else if target.symlink_metadata().is_err() {
+            let copied = match kind {
+                _ if kind.is_symlink() => {
+                    source.read_link().and_then(|link| std::os::unix::fs::symlink(link, &target))
+                }
+                _ if kind.is_file() => std::fs::copy(source, &target).map(drop),
+                _ => Ok(()),
+            };
+            copied.map_err(Error::io("copy", source))?;
+        }
+    }
+    Ok(())
+}

@@ -89,6 +89,16 @@ impl Ledger {
         Ok(self.store.run(run)?.is_some())
     }
 
+    /// The first of these runs that came to start.
+    pub fn first_of(&self, runs: &[RunId]) -> Result<Option<Run>> {
+        for run in runs {
+            if self.has(run)? {
+                return self.run(run).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
     /// Takes `last` for the newest run.
     pub fn resolve(&self, run: &str) -> Result<RunId> {
         if run != "last" {

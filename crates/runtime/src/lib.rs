@@ -18,6 +18,7 @@ mod journal;
 mod mailbox;
 mod observer;
 
+pub mod budget;
 pub mod lanes;
 pub mod notify;
 mod policy;
@@ -26,6 +27,9 @@ pub mod results;
 pub mod token;
 pub mod waiting;
 mod worktree;
+
+pub mod providers;
+pub mod retry;
 
 mod drive;
 pub mod real;
@@ -43,4 +47,5 @@ pub use self::{
     observer::Observer,
     reader::Reader,
     real::Real,
+    worktree::forget_snapshots,
 };

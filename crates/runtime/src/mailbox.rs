@@ -1,4 +1,4 @@
-//! How a person's answer or cancel reaches a run.
+//! How a person's answer, signal or cancel reaches a run.
 //!
 //! Appending needs the whole run in memory, and a busy driver moves on faster than another process
 //! can read it. So the driver is sent a letter, and appends for the person. The sender appends only
@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use troth_machine::{Answer, Command, Principal, Refusal, Run, Source};
-use troth_plan::RunId;
+use troth_plan::{RunId, Value};
 use troth_sys::Bounds;
 
 use crate::{
@@ -25,6 +25,7 @@ const PATIENCE: Duration = Duration::from_millis(750);
 pub(crate) enum Message {
     Answer { answer: Answer, roles: Vec<String> },
     Cancel { reason: String, is_forced: bool },
+    Signal { name: String, value: Value },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,6 +50,7 @@ impl Letter {
         let command = match self.message.clone() {
             Message::Answer { answer, roles } => Command::Answer { answer, roles },
             Message::Cancel { reason, is_forced } => Command::Cancel { reason, is_forced },
+            Message::Signal { name, value } => Command::Signal { name, value },
         };
         journal.apply_as(Source::Person, Principal::User(self.from.clone()), &command, now)
     }

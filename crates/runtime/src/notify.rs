@@ -8,7 +8,7 @@ use serde_json::json;
 use troth_drivers::command;
 use troth_gate::effect::Setting;
 use troth_ledger::RunEntry;
-use troth_machine::{Caller, Run};
+use troth_machine::{Caller, Run, WaitKind, WaitingFor, after};
 use troth_plan::{ExitCodes, Notify, RunId, value};
 use troth_sys::{Bounds, Stop};
 
@@ -19,6 +19,7 @@ use crate::{
     stored::{Storable, Stored},
 };
 
+const BRIEF: Duration = Duration::from_mins(15);
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A stored format.
@@ -46,11 +47,20 @@ fn wanted(run: &Run) -> Option<&Notify> {
 
 /// Comes before the commit that brings the run to rest.
 pub(crate) fn owe(ledger: &Ledger, run: &Run) -> Result<()> {
-    if wanted(run).is_none() {
+    if wanted(run).is_none() || is_brief_wait(ledger, run)? {
         return Ok(());
     }
     let key = format!("{}/{}", run.id, run.length);
     Stored::new(key, Notice { run: run.id.clone(), length: run.length }).save_once(ledger)
+}
+
+/// Nobody is to be woken for a wait that needs no one, and is soon over.
+fn is_brief_wait(ledger: &Ledger, run: &Run) -> Result<bool> {
+    let is_brief = |wait: WaitingFor| {
+        wait.kind != WaitKind::Signal && wait.is_over(after(run.updated_at, BRIEF))
+    };
+    Ok(report::waiting_for(ledger, run)?.is_some_and(is_brief)
+        && report::open_questions(ledger, run)?.is_empty())
 }
 
 /// The runs whose notices nobody is sending.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 use troth_machine::{
-    Caller, Deadline, DecisionNote, Offer, Question, QuestionKind, Run, Status, Usage,
+    Caller, Deadline, DecisionNote, Offer, Question, QuestionKind, Run, Status, Usage, WaitingFor,
 };
 use troth_plan::{Digest, Map, QuestionId, RunId};
 
@@ -28,6 +28,14 @@ pub struct RunReport {
     /// It is running its `finally`, which only a forced cancel ends.
     pub in_finally: bool,
     pub cost_usd: f64,
+    /// Without this, `cost_usd` is only the part that is known.
+    pub cost_known: bool,
+    pub tokens: u64,
+    /// Of its waits for anything but a person, the one that ends first.
+    pub waiting_for: Option<WaitingFor>,
+    pub retry_of: Option<RunId>,
+    /// The command that takes up a run which has stopped short.
+    pub continue_with: Option<String>,
     pub questions: Vec<QuestionReport>,
     pub path: Vec<String>,
     #[schemars(with = "String")]
@@ -116,6 +124,8 @@ pub fn of(ledger: &Ledger, run: &Run) -> Result<RunReport> {
         .find(|question| question.stalled)
         .map(|question| question.text.clone());
     let worktree = run.start.places.worktree.as_ref().map(|worktree| worktree.path.clone());
+    let is_retriable = matches!(run.status(), Status::Failed | Status::Cancelled)
+        && run.start.caller.is_retriable();
     Ok(RunReport {
         run: run.id.clone(),
         workflow: run.start.workflow.clone(),
@@ -128,6 +138,11 @@ pub fn of(ledger: &Ledger, run: &Run) -> Result<RunReport> {
         warnings: run.warnings.clone(),
         in_finally: run.is_in_finally && !run.status().is_final(),
         cost_usd: run.used.cost_usd,
+        cost_known: run.is_cost_known(),
+        tokens: run.spent.usage.tokens(),
+        waiting_for: waiting_for(ledger, run)?,
+        retry_of: run.start.retry.as_ref().map(|retry| retry.of.clone()),
+        continue_with: is_retriable.then(|| format!("troth retry {}", run.id)),
         questions: open_questions(ledger, run)?,
         path: run.path.clone(),
         started_at: run.started_at,
@@ -152,6 +167,17 @@ pub fn open_questions(ledger: &Ledger, run: &Run) -> Result<Vec<QuestionReport>>
         questions.extend(open_questions(ledger, &ledger.run(&child)?)?);
     }
     Ok(questions)
+}
+
+pub fn waiting_for(ledger: &Ledger, run: &Run) -> Result<Option<WaitingFor>> {
+    if run.status() != Status::Waiting {
+        return Ok(None);
+    }
+    let mut waits: Vec<_> = run.waits().map(|(_, wait)| wait.clone()).collect();
+    for child in run.awaited_children() {
+        waits.extend(waiting_for(ledger, &ledger.run(&child)?)?);
+    }
+    Ok(WaitingFor::soonest(waits))
 }
 
 /// A run that has only been recorded waits for a driver, and so does any where there are workers.

@@ -57,6 +57,26 @@ impl<T: Storable> Stored<T> {
         Ok(ledger.store.remove_document(T::KIND, &self.key)?)
     }
 
+    /// Changes the document, or a new one, again each time that another process saves it first.
+    pub fn update(
+        ledger: &Ledger,
+        key: &str,
+        mut change: impl FnMut(&mut T) -> Result<()>,
+    ) -> Result<()>
+    where
+        T: Default,
+    {
+        loop {
+            let mut stored =
+                Self::find(ledger, key)?.unwrap_or_else(|| Self::new(key.to_owned(), T::default()));
+            change(&mut stored.value)?;
+            match stored.save(ledger) {
+                Err(error) if error.is_conflict() => {}
+                result => return result,
+            }
+        }
+    }
+
     /// Saves, unless another process has got there first.
     pub fn save_once(mut self, ledger: &Ledger) -> Result<()> {
         self.save(ledger).or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })

@@ -11,8 +11,8 @@ use crate::{Ledger, Reader, Result};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wait {
     Over,
-    /// Until a person acts, or this deadline comes.
-    ForPerson(Option<Timestamp>),
+    /// A person acts, a signal comes, or it is this time.
+    Until(Option<Timestamp>),
 }
 
 /// The child runs that have been looked at, so that the next look reads only what is new.
@@ -50,12 +50,12 @@ impl Children {
             return Ok(Wait::Over);
         }
         for child in &children {
-            let Wait::ForPerson(below) = self.wait_of_child(ledger, child)? else {
+            let Wait::Until(below) = self.wait_of_child(ledger, child)? else {
                 return Ok(Wait::Over);
             };
             due = due.into_iter().chain(below).min();
         }
-        Ok(Wait::ForPerson(due))
+        Ok(Wait::Until(due))
     }
 }
 

@@ -1,9 +1,9 @@
 //! The `git` program, for Troth's own needs.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use crate::{
-    Bounds,
+    Bounds, OnDrop,
     process::{Exit, Program, Stream},
 };
 
@@ -35,8 +35,37 @@ pub fn run<'a>(
     arguments: &[&str],
     withheld: impl IntoIterator<Item = &'a str>,
 ) -> Result<String, String> {
+    finish(program(folder, withheld).args(arguments))
+}
+
+/// Commits the working files on top of `HEAD`, and gives the commit. No branch moves, and the index is not touched.
+pub fn commit_aside(folder: &Path, withheld: &[&str]) -> Result<String, String> {
+    let index =
+        folder.join(run(folder, &["rev-parse", "--git-path", "index"], withheld.iter().copied())?);
+    let copy = index.with_extension("troth");
+    let _removed = OnDrop(|| _ = fs::remove_file(&copy));
+    // With the copy's time kept, git reads only the files that have changed, and misses none.
+    let duplicate = || {
+        fs::copy(&index, &copy)?;
+        fs::File::open(&copy)?.set_modified(index.metadata()?.modified()?)
+    };
+    duplicate().map_err(|cause| format!("cannot copy `{}`: {cause}", index.display()))?;
+    let git = |arguments: &[&str]| {
+        let mut git = program(folder, withheld.iter().copied());
+        git.args(["-c", "user.name=Troth", "-c", "user.email=troth@localhost"]);
+        finish(git.env("GIT_INDEX_FILE", &copy).args(arguments))
+    };
+    git(&["add", "--all"])?;
+    git(&["commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "Snapshot", &git(&["write-tree"])?])
+}
+
+fn program<'a>(folder: &Path, withheld: impl IntoIterator<Item = &'a str>) -> Program {
     let mut git = Program::new("git");
-    git.arg("-C").arg(folder).args(arguments).without(withheld).without(REPOSITORY_VARIABLES);
+    git.arg("-C").arg(folder).without(withheld).without(REPOSITORY_VARIABLES);
+    git
+}
+
+fn finish(git: &Program) -> Result<String, String> {
     let (mut out, mut err) = (Vec::new(), Vec::new());
     let keep = |stream, bytes: &[u8]| match stream {
         Stream::Out => out.extend(bytes),

@@ -93,6 +93,9 @@ impl Observer for Progress {
             Event::StepFinished { trace, .. } if trace.is_some() || site.iteration.is_empty() => {
                 self.line(&format!("✓ {step}{took}"))
             }
+            Event::StepParked { wait, .. } => {
+                self.line(&format!("… {step} {}", render::run::waiting(wait)))
+            }
             Event::StepSkipped { .. } if site.iteration.is_empty() => {
                 self.line(&format!("- {step} (skipped)"))
             }
@@ -137,6 +140,7 @@ impl Observer for ServerLog {
                 })
             }
             Event::RunResumed => "resumed".to_owned(),
+            Event::StepParked { wait, .. } => render::run::waiting(wait),
             Event::QuestionAsked(question) => format!("asks {}", question.id),
             Event::RunFinished { status, error, .. } => error.as_ref().map_or_else(
                 || status.to_string(),

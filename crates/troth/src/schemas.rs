@@ -100,15 +100,18 @@ fn step() -> Value {
         "id": text(), "when": text(), "set": "object", "run": texts(), "call": "string", "with": "object",
         "agent": either(text(), object(&["file"], json!({ "file": "string" }))), "returns": texts(), "tools": texts(),
         "harness_tools": texts(), "using": text(), "model": text(), "conversation": text(),
-        "limits": object(&[], json!({ "cost_usd": "number", "turns": count() })),
+        "limits": object(&[], json!({ "cost_usd": "number", "tokens": count(), "turns": count() })),
         "ask": text(), "options": list(either(text(), option)), "roles": texts(), "default": text(), "after": duration(),
         "lane": "string", "commit": text(), "guest": words(&["namespace", "vm"]), "assert": text(), "message": text(),
         "for_each": { "type": ["string", "array"] }, "as": "string", "steps": steps(), "concurrency": count(), "collect": "object",
+
         "while": text(), "max": count(), "on_max": words(&["fail", "continue"]), "parallel": list(steps()),
         "timeout": duration(), "retry": object(&["attempts"], json!({ "attempts": count(), "backoff": duration() })),
         "idempotent": "boolean", "on_error": object(&[], json!({ "set": "object", "to": text() })),
     });
-    object(&["id"], merge([keys, command_keys()]))
+    let wait = object(&[], json!({ "until": text(), "signal": text(), "timeout": duration() }));
+    let waits = json!({ "wait": either(text(), wait), "on_wait": words(&["hold", "continue"]) });
+    object(&["id"], merge([keys, waits, command_keys()]))
 }
 
 fn workflow() -> Value {
@@ -118,7 +121,7 @@ fn workflow() -> Value {
         "description": text(), "reads": texts(), "writes": map(defined("declaration")), "steps": list(defined("step")),
         "next": either(route.clone(), list(route)), "include": "string", "allow": texts(),
     });
-    let limits = json!({ "steps": count(), "cost_usd": "number", "duration": duration(), "calls": map(json!({ "type": "integer" })) });
+    let limits = json!({ "steps": count(), "cost_usd": "number", "tokens": count(), "duration": duration(), "wait": duration(), "calls": map(json!({ "type": "integer" })) });
     let schedule = json!({ "cron": "string", "timezone": "string", "inputs": "object", "overlap": words(&["skip", "queue", "allow"]), "catch_up": "boolean" });
     let keys = json!({
         "workflow": text(), "description": text(), "inputs": map(defined("declaration")), "outputs": texts(), "start": text(),
@@ -143,10 +146,12 @@ fn project() -> Value {
         "fallback": list(object(&[], driver.clone())),
     });
     let tools = json!({ "tools": map(either(class(), object(&["class"], traits.clone()))) });
-    let agent = json!({ "harness": words(&["claude-code", "codex"]), "command": texts(), "args": texts(), "model": text(), "confine": "boolean" });
+    let agent = json!({ "harness": words(&["claude-code", "codex"]), "command": texts(), "args": texts(), "model": text(), "confine": "boolean", "stall": duration() });
+    let price = json!({ "input": "number", "output": "number", "cache_read": "number", "cache_write": "number" });
     let keys = json!({
         "agents": map(object(&[], agent)), "secrets": map(object(&["env"], json!({ "env": "string" }))),
         "capabilities": map(object(&[], merge([traits, driver, tools]))), "roles": map(texts()), "policy": "string",
+        "prices": map(object(&["input", "output"], price)), "budget": object(&["cost_usd", "per"], json!({ "cost_usd": "number", "per": duration() })),
         "notify": object(&["command"], json!({ "on": list(words(&["waiting", "failed", "blocked", "completed", "cancelled"])), "command": texts() })),
     });
     object(&[], keys)

@@ -4,6 +4,9 @@
 agents:
   default: { harness: claude-code }   # or codex
 
+# For all the runs of this project together. Once it is spent, agents wait.
+# budget: { cost_usd: 50, per: 1d }
+
 # secrets:
 #   TRACKER: { env: TRACKER_TOKEN }
 

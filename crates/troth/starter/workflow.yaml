@@ -4,6 +4,7 @@ description: Look around, and say what is here.
 inputs:
   name: { type: string, default: world }
 outputs: [greeting]
+limits: { wait: 12h }   # agents wait out usage limits and outages
 start: look
 
 activities:

@@ -1,6 +1,6 @@
 //! Every effect passed the gate, within what its step may call.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use troth_machine::{Call, Caller, Event, Question, QuestionKind, Site, option};
 use troth_plan::{HarnessKind, StepKind, builtin};
@@ -17,8 +17,10 @@ pub(super) struct Calls<'a> {
     /// Agents' calls that were denied, and have not been allowed since.
     denied: HashMap<&'a Site, Vec<&'a Call>>,
     children: HashMap<u64, &'a str>,
-    /// Agent steps that have begun, and have not reported.
-    unreported: HashSet<&'a Site>,
+    /// Agent steps that have begun, and have not reported, each with the event that began it.
+    unreported: HashMap<&'a Site, u64>,
+    /// Those of them whose driver died, by that event.
+    lost: BTreeMap<u64, &'a Site>,
 }
 
 impl<'a> Walk<'a> {
@@ -51,6 +53,9 @@ impl<'a> Walk<'a> {
             }
             Event::CallStarted { site, call } => self.started(site, call),
             Event::CallDenied { site, call, .. } => self.denied(site, call),
+            Event::AgentReported { report, .. } if let Some(process) = &report.salvaged => {
+                _ = self.calls.lost.remove(process)
+            }
             Event::AgentReported { site, report } => {
                 self.calls.unreported.remove(site);
                 self.report.count(if report.confined {
@@ -59,15 +64,10 @@ impl<'a> Walk<'a> {
                     "agents_unconfined"
                 });
             }
-            Event::RunResumed => {
-                let lost = self.calls.unreported.drain().map(|site| {
-                    format!(
-                        "the agent at `{}` was interrupted, and its transcript is not on record",
-                        site.label()
-                    )
-                });
-                self.report.gaps.extend(lost);
-            }
+            Event::RunResumed => self
+                .calls
+                .lost
+                .extend(self.calls.unreported.drain().map(|(site, began)| (began, site))),
             Event::StepFinished { site, .. } => {
                 let needs_cause = self.step(site).is_some_and(|step| {
                     matches!(step.kind, StepKind::Effect(_) | StepKind::Ask(_))
@@ -84,14 +84,27 @@ impl<'a> Walk<'a> {
         }
         if matches!(
             event,
-            Event::StepFinished { .. } | Event::StepFailed { .. } | Event::QuestionAsked(_)
+            Event::StepFinished { .. }
+                | Event::StepFailed { .. }
+                | Event::StepParked { .. }
+                | Event::QuestionAsked(_)
         ) {
             event.site().into_iter().for_each(|site| _ = self.calls.unreported.remove(site));
         }
         let trace = event.trace().filter(|trace| {
             trace.driver == "workflow" && trace.error.is_none() && trace.fell_through.is_empty()
         });
-        if let Some(child) = trace.and_then(|trace| self.calls.children.get(&trace.call)) {
+        // A retry does not run a child again that had completed.
+        let has_inherited = |site: &Site| {
+            self.inheritance().is_some_and(|retry| {
+                retry.activity == site.activity
+                    && retry.places.iter().any(|place| !place.children.is_empty())
+            })
+        };
+        if let Some(child) = trace
+            .filter(|_| !event.site().is_some_and(has_inherited))
+            .and_then(|trace| self.calls.children.get(&trace.call))
+        {
             let is_child =
                 |run: &&super::RunEvidence| match run.records.first().map(|record| &record.event) {
                     Some(Event::RunStarted(start)) => {
@@ -103,6 +116,15 @@ impl<'a> Walk<'a> {
                 self.report.gaps.push(format!("the record of child run {child} is missing"));
             }
         }
+    }
+
+    pub(super) fn report_lost_transcripts(&mut self) {
+        self.report.gaps.extend(self.calls.lost.values().map(|site| {
+            format!(
+                "the agent at `{}` was interrupted, and its transcript is not on record",
+                site.label()
+            )
+        }));
     }
 
     fn started(&mut self, site: &'a Site, call: &'a Call) {
@@ -154,7 +176,7 @@ impl<'a> Walk<'a> {
             _ => self
                 .calls
                 .unreported
-                .extend((harness != Some(HarnessKind::Command)).then_some(site)),
+                .extend((harness != Some(HarnessKind::Command)).then_some((site, self.index))),
         }
         self.calls.children.extend(call.child.as_deref().map(|child| (self.index, child)));
     }

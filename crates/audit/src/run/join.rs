@@ -90,7 +90,9 @@ pub(super) fn join(runs: &[RunEvidence], transcripts: &[Transcript], report: &mu
 fn rows(run: &RunEvidence) -> impl Iterator<Item = Row<'_>> {
     (0..).zip(&run.records).filter_map(move |(index, record)| {
         let (harness_id, act) = match &record.event {
-            Event::CallStarted { call, .. } if call.agent.is_some() => {
+            Event::CallStarted { call, .. } | Event::CallReplayed { call, .. }
+                if call.agent.is_some() =>
+            {
                 (&call.harness_id, Act::Call(call))
             }
             Event::CallDenied { call, .. } if call.agent.is_some() => {

@@ -4,6 +4,7 @@ mod calls;
 mod delegated;
 mod join;
 mod moves;
+mod retry;
 mod writes;
 
 use std::collections::HashMap;
@@ -132,6 +133,7 @@ impl<'a> Walk<'a> {
                     "",
                     "the run starts a second time".to_owned(),
                 ),
+                Event::RunContinued => self.check_inheritance(),
                 Event::RunFinished { status, .. } => ended = Some(*status),
                 _ => {}
             }
@@ -144,6 +146,7 @@ impl<'a> Walk<'a> {
             }
             self.index += 1;
         }
+        self.report_lost_transcripts();
         match ended {
             Some(_) => self.report.count("terminal_entities"),
             None if self.run.damage.is_some() => {}

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use troth_machine::{Cause, Event, Recovery, Site, Status, Via};
-use troth_plan::{Activity, Target};
+use troth_machine::{Cause, Event, Inheritance, Recovery, Site, Status, Via};
+use troth_plan::{Activity, Step, Target, all_steps};
 
 use super::Walk;
 use crate::Kind;
@@ -14,6 +14,8 @@ pub(super) struct Position<'a> {
     visits: HashMap<&'a str, u32>,
     /// The steps that have ended in this visit.
     ended: HashSet<&'a Site>,
+    /// Those that ended in the run which this one retries.
+    inherited: &'a [Step],
     /// The step whose `on_error` has just chosen a target.
     error_exit: Option<(&'a str, &'a str)>,
     is_ending: bool,
@@ -44,6 +46,29 @@ impl<'a> Walk<'a> {
             }
             _ => event.site().into_iter().for_each(|site| self.at_step(site, event)),
         }
+    }
+
+    /// Takes the place that a retry's start gives it, behind these steps.
+    pub(super) fn continue_at(&mut self, retry: &'a Inheritance, done: &'a [Step]) {
+        let visit = retry.visits.get(&retry.activity).copied().unwrap_or_default();
+        let leaving = retry.places.iter().find_map(|place| place.leaving.as_deref());
+        let activity = self.activity(&retry.activity);
+        let exit = |to| {
+            Some((
+                all_steps(&activity?.steps)
+                    .find(|step| step.exits().iter().any(|exit| exit.name == to))?
+                    .id
+                    .as_str(),
+                to,
+            ))
+        };
+        self.position = Position {
+            current: activity.map(|activity| (activity, visit)),
+            visits: retry.visits.iter().map(|(name, count)| (name.as_str(), *count)).collect(),
+            inherited: done,
+            error_exit: leaving.and_then(exit),
+            ..Position::default()
+        };
     }
 
     fn enter(&mut self, name: &'a str, visit: u32, via: &Via) {
@@ -113,7 +138,13 @@ impl<'a> Walk<'a> {
         }) {
             self.violate(Kind::UnexpectedTargetState, to, format!("the recorded variables choose another route out of `{from}` than the one to `{to}`"));
         }
-        let ended: HashSet<_> = self.position.ended.iter().map(|site| &site.step).collect();
+        let ended: HashSet<_> = self
+            .position
+            .ended
+            .iter()
+            .map(|site| &site.step)
+            .chain(self.position.inherited.iter().map(|step| &step.id))
+            .collect();
         if let Some(step) = activity.steps.iter().find(|step| !ended.contains(&step.id)) {
             self.violate(
                 Kind::SkippedStep,

@@ -34,6 +34,12 @@ impl<'a> Builder<'a> {
             StepKind::Set => {}
             StepKind::Effect(effect) => return self.effect(step, effect),
             StepKind::Ask(ask) => return self.ask(step, ask),
+            StepKind::Wait(wait) => {
+                self.read(wait.subject());
+                if wait.is_for_signal() {
+                    self.bind("result", Known::Present);
+                }
+            }
             StepKind::Assert { condition, message } => {
                 let (holds, fails) = self.test(condition);
                 let tested = self.at;

@@ -8,6 +8,7 @@ mod maybe_unset;
 mod no_exit;
 mod read_before_write;
 mod stale_route;
+mod unbound_cost;
 mod undeclared_use;
 mod unknown_activity;
 mod unreachable_activity;
@@ -33,6 +34,7 @@ pub(crate) fn run(plan: &Plan, project: &Project) -> Vec<Finding> {
     unwritten_read::check(&context, &mut report);
     unused_declaration::check(&context, &mut report);
     unread_write::check(&context, &mut report);
+    unbound_cost::check(&context, &mut report);
     let is_graph_whole = unknown_activity::check(&context, &mut report);
 
     let mut flow = Flow::new(&context, &types);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troth_plan::{
     Access, Activity, Ask, Capability, Effect, EffectKind, Finding, ForEach, Named, Rule, Step,
-    StepKind, Target, Type, answer_result, builtin, command_result, expr::Entry,
+    StepKind, Target, Type, answer_result, builtin, command_result, expr::Entry, signal_result,
 };
 
 use super::{Typer, expr::fits, unknown};
@@ -36,6 +36,10 @@ impl<'a> Typer<'a, '_> {
         match &step.kind {
             StepKind::Effect(effect) => return self.effect(effect),
             StepKind::Ask(ask) => return Some(self.ask(ask)),
+            StepKind::Wait(wait) => {
+                self.expect(wait.subject(), &Type::String, "wait");
+                return wait.is_for_signal().then(signal_result);
+            }
             StepKind::Assert { condition, message } => {
                 self.condition(condition);
                 message.iter().for_each(|message| _ = self.infer(message));

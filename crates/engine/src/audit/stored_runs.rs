@@ -62,7 +62,10 @@ impl StoredRuns {
             let Read { records, damage, newer } = chain.read(&mut fetch);
             for Record { event, .. } in &records {
                 match event {
-                    Event::RunStarted(start) => _ = fetch(&start.digest),
+                    Event::RunStarted(start) => {
+                        fetch(&start.digest);
+                        pending.extend(start.retry.as_ref().map(|retry| retry.of.clone()));
+                    }
                     Event::CallStarted { call, .. } => pending.extend(call.child.clone()),
                     Event::StepSuspended { child, .. } => pending.extend(child.clone()),
                     _ => {}

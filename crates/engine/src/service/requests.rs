@@ -8,7 +8,7 @@ use std::{
 };
 
 use troth_analysis::Workflow;
-use troth_plan::{Map, RunId, digest, suggest};
+use troth_plan::{Map, RunId, Value, digest, suggest};
 use troth_runtime::{Origin, path_text};
 
 use super::Service;
@@ -17,7 +17,7 @@ use crate::{
     audit::{self, Verdict},
     decisions::{self, Decision},
     lists::{self, RunFilter, RunSummary},
-    starts,
+    retries, starts,
 };
 
 const VERDICT_LASTS: Duration = Duration::from_secs(300);
@@ -132,6 +132,27 @@ impl Service {
 
     pub fn cancel(&self, user: &str, run: &RunId, is_forced: bool) -> Result<()> {
         self.take_up(&self.engine.runtime.as_user(user).cancel(run, is_forced)?)
+    }
+
+    pub fn signal(&self, user: &str, run: &RunId, name: &str, value: Value) -> Result<()> {
+        self.take_up(&self.engine.runtime.as_user(user).signal(run, name, value)?)
+    }
+
+    /// Gives the new run's id. As with any start, its workflow must be one that is served.
+    pub fn retry(&self, user: &str, request: &retries::Request) -> Result<RunId> {
+        self.check_is_served(&request.run)?;
+        let runtime = self.engine.runtime.as_user(user);
+        let run = runtime.record(retries::prepare(&runtime, request)?.0, &*self.observer)?;
+        self.take_up(&run).map(|()| run)
+    }
+
+    pub fn preview_retry(&self, request: &retries::Request) -> Result<retries::Preview> {
+        self.check_is_served(&request.run).and_then(|()| retries::preview(self.ledger(), request))
+    }
+
+    fn check_is_served(&self, run: &RunId) -> Result<()> {
+        let file = self.ledger().entry(&self.ledger().topmost(run)?)?.file;
+        if self.serves(&file) { Ok(()) } else { Err(Error::not_found("served workflow", &file)) }
     }
 
     pub fn resume(&self, user: &str, run: &RunId) -> Result<()> {

@@ -4,7 +4,7 @@ mod coverage;
 mod script;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -114,7 +114,16 @@ fn run_case(workflow: &Workflow, case: &Case, coverage: &mut Coverage) -> Result
     let perform = || {
         let mut run = runtime
             .drive(runtime.start(workflow, case.inputs.clone(), Default::default())?, &())?;
+        let mut stubbed = HashSet::new();
         while run.status() == Status::Waiting {
+            let signal = run.waits().find_map(|(site, wait)| {
+                let name = wait.signal.as_ref().filter(|_| stubbed.insert(site.clone()))?;
+                Some((name, script.signal(&site)?))
+            });
+            if let Some((name, value)) = signal {
+                run = runtime.resume(&runtime.signal(&run.id, name, value)?, &())?;
+                continue;
+            }
             let answer =
                 run.questions.iter().find_map(|question| Some((question, script.reply(question)?)));
             match (answer, run.wake_at()) {
@@ -149,8 +158,17 @@ fn differences(run: &Run, expect: &Expectation) -> Vec<String> {
             .questions
             .first()
             .map(|question| format!("`answers` has nothing for `{}`", question.site.path()));
-        let cause =
-            run.error.clone().or(unanswered).map(|cause| format!(": {cause}")).unwrap_or_default();
+        let unsent = run
+            .waits()
+            .next()
+            .map(|(site, _)| format!("`stubs` has no signal for `{}`", site.path()));
+        let cause = run
+            .error
+            .clone()
+            .or(unanswered)
+            .or(unsent)
+            .map(|cause| format!(": {cause}"))
+            .unwrap_or_default();
         problems.push(format!("the run is {}, and not {status}{cause}", run.status()));
     }
     if let Some(path) = expect.path.as_ref().filter(|path| **path != run.path) {

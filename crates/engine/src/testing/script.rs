@@ -8,8 +8,12 @@ use serde_json::json;
 use troth_drivers::command;
 use troth_gate::effect::last_words;
 use troth_load::cases::Case;
-use troth_machine::{Call, Failure, FailureKind, Outcome, Question, Run, Site};
-use troth_plan::{Capability, DriverSpec, EffectKind, ExitCodes, Value, builtin, suggest, value};
+use troth_machine::{
+    Call, Failure, FailureKind, Outcome, Question, Run, Setback, SetbackKind, Site, after,
+};
+use troth_plan::{
+    Capability, DriverSpec, EffectKind, ExitCodes, Value, builtin, duration, suggest, value,
+};
 use troth_runtime::{Drivers, Effects, Performing, driver, real};
 use troth_sys::wake::Waiter;
 
@@ -60,6 +64,47 @@ impl Script {
         (count < MOST_ANSWERS).then_some(reply)
     }
 
+    /// The signal that a waiting step's stub sends it. One that is to time out gets none.
+    pub(super) fn signal(&self, site: &Site) -> Option<Value> {
+        let step = site.path();
+        let (stub, count) = self.take(false, &step, &self.case.stubs.get(&step)?.1, true)?;
+        let value = only(stub, "value");
+        if value.is_none() && only(stub, "timed_out") != Some(&Value::Bool(true)) {
+            self.faults.lock().push(format!(
+                "the stub for `{step}` must be `{{ value: … }}` or `{{ timed_out: true }}`"
+            ));
+        }
+        value.filter(|_| count < MOST_ANSWERS).cloned()
+    }
+
+    /// `{ trouble: usage_limit, for: 5h }`
+    fn setback(&self, stub: &Value) -> Result<Outcome, String> {
+        const KINDS: [(&str, SetbackKind); 3] = [
+            ("usage_limit", SetbackKind::UsageLimit),
+            ("overload", SetbackKind::Overload),
+            ("stall", SetbackKind::Stall),
+        ];
+        let (name, kind) = KINDS
+            .into_iter()
+            .find(|(name, _)| stub.get("trouble").is_some_and(|given| given == name))
+            .ok_or_else(|| {
+                format!(
+                    "must have a `trouble` that is one of {}",
+                    suggest::list(KINDS.map(|(name, _)| name))
+                )
+            })?;
+        let lasts = stub
+            .get("for")
+            .map(|lasts| duration::parse(&value::text(lasts)))
+            .transpose()
+            .map_err(|fault| format!("has a wrong `for`: {fault}"))?;
+        Ok(Outcome::SetBack(Setback {
+            kind,
+            reason: format!("the agent met scripted trouble: {name}"),
+            until: lasts.map(|lasts| after(self.now(), lasts)),
+        }))
+    }
+
     /// The next of a sequence, whose last item repeats, and how many came before.
     fn take<'v>(
         &self,
@@ -103,6 +148,11 @@ impl Script {
             .ok_or_else(missing)?;
         Ok(match (only(stub, "error"), ok, &effect.kind) {
             (Some(message), ..) => FailureKind::Unknown.failure(value::text(message)).into(),
+            (.., EffectKind::Agent(_))
+                if stub.get("trouble").is_some() && !run.returns(site).contains_key("trouble") =>
+            {
+                self.setback(stub).map_err(|fault| format!("the stub for `{step}` {fault}"))?
+            }
             (None, Some(ok), _) => command_outcome(stub, ok)
                 .map_err(|fault| format!("the stub for `{step}` {fault}"))?,
             (.., EffectKind::Lane { .. }) => {

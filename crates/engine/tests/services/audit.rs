@@ -24,7 +24,7 @@ const BRANCHING: &str = r#"
     "#;
 
 /// Rewrites a run as a forger with the database would: the chain and the index stay whole.
-fn forge(project: &Project, run: &str, edit: impl FnOnce(&mut Vec<Value>)) {
+pub(crate) fn forge(project: &Project, run: &str, edit: impl FnOnce(&mut Vec<Value>)) {
     let database = project.database();
     let mut select =
         database.prepare("SELECT body FROM events WHERE run = ?1 ORDER BY seq").unwrap();

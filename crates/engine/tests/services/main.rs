@@ -5,6 +5,7 @@
 mod audit;
 mod decisions;
 mod housekeeping;
+mod retries;
 mod schedules;
 mod soundness;
 mod support;

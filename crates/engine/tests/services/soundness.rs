@@ -178,6 +178,7 @@ fn run(checked: &Checked, luck: u64, order: u64) -> Run {
     let variables = start(checked, inputs).unwrap();
     let (caller, places, allowance, decisions) = Default::default();
     let begun = Start {
+        retry: None,
         workflow: "w".into(),
         digest: Default::default(),
         language: Default::default(),

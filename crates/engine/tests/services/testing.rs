@@ -65,3 +65,27 @@ fn a_case_skips_backoffs_and_deadlines() {
     assert_eq!((results.passed, results.failed), (1, 0), "{results:#?}");
     assert!(!project.root.join("x").exists());
 }
+
+#[test]
+fn a_case_scripts_a_signal_a_timeout_and_trouble() {
+    let flow = one_activity("outputs: [seen]\nlimits: { wait: 6h }", "
+        writes: { seen: array }
+        steps:
+          - { id: fix, agent: Fix it. }
+          - { id: nap, wait: 2d }
+          - { id: ci, wait: { signal: done, timeout: 2h }, set: { seen: ['${{ result.value }}', '${{ result.timed_out }}'] } }");
+    let cases = "
+        workflow: flow.troth.yaml
+        cases:
+          - name: green after a limit
+            stubs: { main/fix: [{ trouble: usage_limit, for: 5h }, { trouble: overload }, {}], main/ci: { value: green } }
+            expect: { outputs: { seen: [green, false] } }
+          - name: no word
+            stubs: { main/fix: {}, main/ci: { timed_out: true } }
+            expect: { outputs: { seen: [null, true] } }
+          - name: the limit outlasts the night
+            stubs: { main/fix: { trouble: usage_limit, for: 4h } }
+            expect: { error: left of `limits.wait` }";
+    let results = json!(test(&Project::with_flow(&flow).file("a.test.yaml", cases)).unwrap());
+    assert_eq!(results["passed"], 3, "{results:#}");
+}

@@ -8,7 +8,7 @@ mod tests;
 use std::{borrow::Cow, collections::BTreeMap};
 
 use aho_corasick::AhoCorasick;
-use troth_machine::Outcome;
+use troth_machine::{Outcome, Setback};
 use troth_plan::{Map, Project, Value, value};
 
 /// Whoever has these can write the ledger, or dispatch its runs.
@@ -129,7 +129,9 @@ impl Secrets {
                 failure.message = self.mask(&failure.message).into_owned();
                 self.mask_map(&mut failure.details);
             }
-            Outcome::Stalled(remedy) => *remedy = self.mask(remedy).into_owned(),
+            Outcome::Stalled(text) | Outcome::SetBack(Setback { reason: text, .. }) => {
+                *text = self.mask(text).into_owned()
+            }
             Outcome::Suspended { .. } => {}
         }
     }

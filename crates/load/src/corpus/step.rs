@@ -335,6 +335,7 @@ impl Lowering<'_> {
                 item: None,
                 body,
                 concurrency: None,
+                continues_on_wait: false,
                 collect: Vec::new(),
             })),
             _ => StepKind::While(While {

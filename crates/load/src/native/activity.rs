@@ -129,7 +129,7 @@ fn check_step_ids(reader: &Reader, activity: &Activity) {
 }
 
 fn allowed_rules(reader: &Reader, node: Option<&Node>) -> Vec<Rule> {
-    let warnings = Rule::VARIANTS.iter().filter(|rule| rule.severity() == Severity::Warning);
+    let warnings = Rule::VARIANTS.iter().filter(|rule| rule.severity() < Severity::Error);
     let warnings: Vec<&str> = warnings.map(Into::into).collect();
     reader
         .list(node)

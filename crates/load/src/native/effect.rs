@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use troth_plan::{
-    AgentTask, Effect, EffectKind, Expr, Named, OnError, Project, Retry, Span, builtin,
+    AgentTask, Effect, EffectKind, Expr, Named, OnError, Retry, Span, builtin,
     expr::Entry,
-    limits::{DEFINITION_BYTES, MIB},
+    limits::{DEFINITION_BYTES, MAX_INTEGER, MIB},
 };
 
 use super::{Loader, step::Nesting};
@@ -64,9 +64,9 @@ impl Loader<'_> {
         fields: &Fields<'_>,
         span: Span,
     ) -> Option<Effect> {
-        let limits = fields
-            .get("limits")
-            .map(|node| reader.fields(node, "an agent's `limits`", &["cost_usd", "turns"]));
+        let limits = fields.get("limits").map(|node| {
+            reader.fields(node, "an agent's `limits`", &["cost_usd", "tokens", "turns"])
+        });
         let limit = |key| limits.as_ref()?.get(key);
         let task = AgentTask {
             using: reader.named(fields.get("using")),
@@ -75,11 +75,12 @@ impl Loader<'_> {
             harness_tools: fields.get("harness_tools").map(|node| reader.texts(Some(node))),
             conversation: reader.text(fields.get("conversation")),
             max_cost_usd: reader.amount(limit("cost_usd")),
+            max_tokens: reader.count(limit("tokens"), MAX_INTEGER as u64),
             max_turns: reader.count(limit("turns"), u32::MAX.into()),
         };
-        let agent = task.using.as_ref().map_or(Project::DEFAULT_AGENT, |using| &using.name);
+
         let mut args = vec![
-            argument("agent", Expr::literal(agent, span)),
+            argument("agent", Expr::literal(task.agent_name(), span)),
             argument("prompt", self.prompt(reader, node)?),
         ];
         args.extend(reader.request(fields, &["model", "cwd", "env"]));

@@ -3,6 +3,7 @@
 mod activity;
 mod effect;
 mod step;
+mod wait;
 
 use std::{rc::Rc, sync::Arc};
 
@@ -140,7 +141,11 @@ pub(crate) fn check_id(reader: &Reader, Named { name, span }: &Named) {
 }
 
 fn limits(reader: &Reader, node: &Node) -> Limits {
-    let fields = reader.fields(node, "`limits`", &["steps", "cost_usd", "duration", "calls"]);
+    let fields = reader.fields(
+        node,
+        "`limits`",
+        &["steps", "cost_usd", "tokens", "duration", "wait", "calls"],
+    );
     let calls = |(capability, node): &(Named, Node)| {
         let is_zero = node.scalar().is_some_and(|count| *count == 0);
         Some((
@@ -151,7 +156,9 @@ fn limits(reader: &Reader, node: &Node) -> Limits {
     Limits {
         steps: reader.count(fields.get("steps"), MAX_INTEGER as u64).unwrap_or(DEFAULT_RUN_STEPS),
         cost_usd: reader.amount(fields.get("cost_usd")),
+        tokens: reader.count(fields.get("tokens"), MAX_INTEGER as u64),
         duration: reader.timeout(fields.get("duration")),
+        wait: reader.duration(fields.get("wait")),
         calls: reader.entries(fields.get("calls")).iter().filter_map(calls).collect(),
     }
 }

@@ -6,14 +6,14 @@ use troth_plan::{
     suggest,
 };
 
-use super::{Loader, check_id};
+use super::{Loader, check_id, wait};
 use crate::{Reader, reader::Fields, yaml::Node};
 
 const COMMON: [&str; 3] = ["id", "when", "set"];
 const EFFECT: [&str; 4] = ["timeout", "retry", "idempotent", "on_error"];
 
 /// Each kind, whether it has an effect, and its own keys.
-const KINDS: [(&str, bool, &[&str]); 9] = [
+const KINDS: [(&str, bool, &[&str]); 10] = [
     ("run", true, &["cwd", "env", "stdin", "ok"]),
     ("call", true, &["with"]),
     (
@@ -33,8 +33,9 @@ const KINDS: [(&str, bool, &[&str]); 9] = [
     ),
     ("lane", true, &["commit", "guest"]),
     ("ask", false, &["options", "roles", "default", "after"]),
+    ("wait", false, &[]),
     ("assert", false, &["message"]),
-    ("for_each", false, &["as", "steps", "concurrency", "collect"]),
+    ("for_each", false, &["as", "steps", "concurrency", "on_wait", "collect"]),
     ("while", false, &["max", "on_max", "steps"]),
     ("parallel", false, &[]),
 ];
@@ -102,6 +103,7 @@ impl Loader<'_> {
         let node = reader.require(fields, kind)?;
         Some(match kind {
             "ask" => StepKind::Ask(ask(reader, node, fields)),
+            "wait" => StepKind::Wait(wait::read(reader, node)?),
             "assert" => StepKind::Assert {
                 condition: reader.expression(node),
                 message: fields.get("message").map(|node| reader.template(node)),
@@ -138,14 +140,20 @@ impl Loader<'_> {
         fields: &Fields<'_>,
         nesting: Nesting,
     ) -> ForEach {
-        let concurrency =
-            reader.count(fields.get("concurrency"), CONCURRENCY as u64).map(|count| count as usize);
+        let continues_on_wait =
+            reader.word(fields.get("on_wait"), &["hold", "continue"]) == Some("continue");
+        // Elements that overlap must keep their writes to themselves.
+        let concurrency = reader
+            .count(fields.get("concurrency"), CONCURRENCY as u64)
+            .map(|count| count as usize)
+            .or(continues_on_wait.then_some(1));
         let item = reader.named(fields.get("as")).inspect(|item| reader.check_variable_name(item));
         ForEach {
             over: if node.is_list() { reader.data(node) } else { reader.expression(node) },
             item: Some(item.unwrap_or_else(|| Named::new("item", node.span))),
             body: self.block(reader, fields.get("steps"), nesting.inner(concurrency.is_some())),
             concurrency,
+            continues_on_wait,
             collect: reader.assignments(fields.get("collect")),
         }
     }

@@ -1,19 +1,22 @@
 //! The project file, `troth.yaml`.
 
 mod capability;
+mod spending;
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use troth_plan::{
     Agent, Capability, Finding, HarnessKind, Named, Notify, Permissions, Plan, Project, Type,
+    limits::DEFAULT_STALL,
 };
 
 use crate::{ReadError, Reader, Snapshot, native, yaml::Node};
 
 pub const PROJECT_FILE: &str = "troth.yaml";
 
-const KEYS: [&str; 6] = ["agents", "secrets", "capabilities", "roles", "policy", "notify"];
+const KEYS: [&str; 8] =
+    ["agents", "secrets", "capabilities", "roles", "policy", "notify", "prices", "budget"];
 
 pub(crate) fn load(snapshot: &mut Snapshot) -> Result<(Project, Vec<Finding>), ReadError> {
     let mut project = Project::default();
@@ -43,6 +46,8 @@ pub(crate) fn load(snapshot: &mut Snapshot) -> Result<(Project, Vec<Finding>), R
         policy: fields.entry("policy").and_then(|(_, node)| reader.named(node)),
     };
     project.notify = fields.get("notify").map(|node| notify(&reader, node));
+    project.prices = spending::prices(&reader, fields.get("prices"));
+    project.budget = fields.get("budget").and_then(|node| spending::budget(&reader, node));
 
     let mut wrapped = Vec::new();
     for (name, node) in reader.entries(fields.get("capabilities")) {
@@ -106,8 +111,11 @@ fn load_wrapped(
 }
 
 fn agent(reader: &Reader, node: &Node) -> Option<Agent> {
-    let fields =
-        reader.fields(node, "an agent", &["harness", "command", "args", "model", "confine"]);
+    let fields = reader.fields(
+        node,
+        "an agent",
+        &["harness", "command", "args", "model", "confine", "stall"],
+    );
     let command = fields.get("command").map(|node| fixed_command(reader, node)).unwrap_or_default();
     let harness = match (fields.get("harness"), fields.get("command")) {
         (None, Some(_)) => HarnessKind::Command,
@@ -120,6 +128,7 @@ fn agent(reader: &Reader, node: &Node) -> Option<Agent> {
         args: reader.texts(fields.get("args")),
         model: reader.text(fields.get("model")),
         confine: reader.boolean(fields.get("confine")),
+        stall: reader.timeout(fields.get("stall")).unwrap_or(DEFAULT_STALL),
     })
 }
 

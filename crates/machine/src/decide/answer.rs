@@ -43,7 +43,10 @@ pub(super) fn check(
     if let Err(problem) = value::check_limits(&answer.note.as_str().into()) {
         return invalid(format!("the note {problem}"));
     }
-    if question.kind == QuestionKind::InDoubt && answer.option == option::DONE {
+    if question.kind == QuestionKind::InDoubt
+        && answer.option == option::DONE
+        && !question.is_of_agent()
+    {
         answer.set = troth_plan::bind_arguments(&step_writes(&at), answer.set, "value").map_err(|problems| {
             Refusal::Invalid(format!("`done` takes what the step would have written, as `--set name=value`: {problems}"))
         })?;

@@ -2,7 +2,7 @@
 
 use troth_plan::{Map, Value, builtin, value};
 
-use super::Refusal;
+use super::{Refusal, setback};
 use crate::{
     Call, Event, Failure, FailureKind, Offer, Outcome, Output, Question, QuestionKind, Trace,
     Verdict, next::step::At, option, run::Phase, scope::StrandScope,
@@ -107,6 +107,13 @@ pub(super) fn settle(at: &At<'_>, outcome: Outcome, mut trace: Trace) -> Event {
             },
         },
         Outcome::Failed(failure) => failure,
+        Outcome::SetBack(setback) => match setback::wait(at, &setback) {
+            Ok(wait) => {
+                let (setback, trace) = (Some(setback.kind), Some(Box::new(trace)));
+                return Event::StepParked { site: at.site.clone(), wait, setback, trace };
+            }
+            Err(message) => FailureKind::Agent.failure(message),
+        },
         Outcome::Suspended { child } => {
             return Event::StepSuspended { site: at.site.clone(), child };
         }

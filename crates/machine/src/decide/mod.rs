@@ -3,16 +3,17 @@
 mod answer;
 mod call;
 mod delegated;
+mod setback;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use troth_check::Checked;
-use troth_plan::{Map, QuestionId, RunId, bind_arguments, value};
+use troth_plan::{Map, QuestionId, RunId, Value, bind_arguments, limits::KEPT_SIGNALS, value};
 
 pub use self::delegated::Relay;
 use crate::{
-    AgentReport, Answer, Call, Cause, Event, Outcome, Run, Site, Status, Trace, Verdict,
-    next::step::At, run::Phase, strand::State,
+    AgentReport, Answer, Call, Cause, Event, Outcome, Run, Site, Spend, Spender, Status, Trace,
+    Verdict, next::step::At, run::Phase, strand::State,
 };
 
 #[derive(Clone, Debug)]
@@ -33,6 +34,20 @@ pub enum Command {
     FinishCall {
         site: Site,
         trace: Trace,
+    },
+    /// An agent has repeated a call whose result it never got.
+    Replay {
+        site: Site,
+        call: Box<Call>,
+    },
+    Spend {
+        site: Site,
+        by: Spender,
+        spend: Spend,
+    },
+    Signal {
+        name: String,
+        value: Value,
     },
     Report {
         site: Site,
@@ -136,6 +151,11 @@ pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Vec<Event>
         Command::FinishCall { site, trace } => {
             Event::CallFinished { site: calling(&site)?.site, trace: Box::new(trace) }
         }
+        Command::Replay { site, call } => Event::CallReplayed { site: calling(&site)?.site, call },
+        Command::Spend { site, by, spend } => {
+            Event::Spent { site: calling(&site)?.site, by, spend }
+        }
+        Command::Signal { name, value } => signal(run, name, value)?,
         Command::Report { site, report } => {
             Event::AgentReported { site: calling(&site)?.site, report: Box::new(report) }
         }
@@ -167,6 +187,17 @@ pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Vec<Event>
             Event::RunFinished { status: Status::Blocked, outputs: Map::new(), error: Some(reason) }
         }
     }])
+}
+
+fn signal(run: &Run, name: String, value: Value) -> Result<Event, Refusal> {
+    value::check_limits(&value)
+        .map_err(|problem| Refusal::Invalid(format!("the signal's value {problem}")))?;
+    if run.signals.len() >= KEPT_SIGNALS {
+        return Err(Refusal::NotAllowed(format!(
+            "the run is at its limit of {KEPT_SIGNALS} signals that no step has taken"
+        )));
+    }
+    Ok(Event::SignalReceived { name, value })
 }
 
 /// A cancel that would change nothing is not recorded.

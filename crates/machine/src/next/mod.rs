@@ -1,6 +1,7 @@
 //! What a run does by itself: the next event, or the next effect to put to the gate.
 
 pub(crate) mod step;
+mod wait;
 
 use jiff::Timestamp;
 use troth_plan::{Map, Target, duration, limits::IDLE_MOVES};
@@ -48,9 +49,13 @@ pub fn next(run: &Run, now: Timestamp) -> Next {
     event.map_or(Next::Wait, Next::Record)
 }
 
-fn begin(run: &Run) -> Option<Event> {
+pub(crate) fn begin(run: &Run) -> Option<Event> {
     let start = run.definition.plan.start.as_ref().filter(|_| run.path.is_empty())?;
-    Some(enter(run, &start.name, Via::Start))
+    Some(if run.start.retry.is_some() {
+        Event::RunContinued
+    } else {
+        enter(run, &start.name, Via::Start)
+    })
 }
 
 pub(crate) fn enter(run: &Run, activity: &str, via: Via) -> Event {
@@ -76,6 +81,12 @@ fn past_limit(run: &Run, now: Timestamp) -> Option<Event> {
         return Some(limit(format!(
             "the run has cost ${:.4}, which is past its `limits.cost_usd`",
             run.used.cost_usd
+        )));
+    }
+    let tokens = run.spent.usage.tokens();
+    if run.most_tokens().is_some_and(|most| tokens > most) {
+        return Some(limit(format!(
+            "the run has used {tokens} tokens, which is past its `limits.tokens`"
         )));
     }
     (run.idle_moves > IDLE_MOVES).then(|| {
@@ -123,7 +134,8 @@ fn wind_down(run: &Run, now: Timestamp) -> Option<Event> {
 }
 
 fn move_strand(run: &Run, strand: &Strand, now: Timestamp) -> Option<Next> {
-    if strand.is_blocked() || matches!(strand.state, State::Calling) {
+    let is_due = matches!(&strand.state, State::Parked(wait) if wait.is_over(now));
+    if (strand.is_blocked() && !is_due) || matches!(strand.state, State::Calling) {
         return None;
     }
     let Some(at) = step::At::new(run, strand, now) else {

@@ -12,8 +12,8 @@ use troth_plan::{
 
 use super::{Next, Request, limit};
 use crate::{
-    Answer, Deadline, Event, Failure, FailureKind, Offer, Question, QuestionKind, Recovery, Run,
-    Site, Trace, option,
+    Answer, Call, Deadline, Event, Failure, FailureKind, Offer, Question, QuestionKind, Recovery,
+    Run, Site, Trace, option,
     run::Phase,
     scope::StrandScope,
     strand::{Bodies, State, Strand},
@@ -31,7 +31,7 @@ pub(crate) struct At<'a> {
     pub now: Timestamp,
 }
 
-type Progress<T = Event> = Result<T, String>;
+pub(super) type Progress<T = Event> = Result<T, String>;
 
 impl<'a> At<'a> {
     pub(crate) fn new(run: &'a Run, strand: &'a Strand, now: Timestamp) -> Option<Self> {
@@ -49,6 +49,19 @@ impl<'a> At<'a> {
         let history = &self.strand.history;
         let progress = match &self.strand.state {
             State::Backoff(until) if *until > self.now => return None,
+            State::Parked(wait) => self.end_wait(wait).map(Next::Record),
+            State::Signalled(value) => self.take_signal(Some(value)).map(Next::Record),
+            State::Ready | State::Backoff(_) | State::Interrupted
+                if self.step.effect().is_some() && !self.has_slot() =>
+            {
+                return None;
+            }
+            State::Ready | State::Interrupted if history.agent.interruption.is_some() => {
+                match history.agent.doubts.last() {
+                    Some(call) => Ok(Next::Record(self.ask_of_cut_call(call))),
+                    None => self.begin(),
+                }
+            }
             State::Ready | State::Backoff(_) => self.begin(),
             State::Interrupted if history.call.as_ref().is_some_and(|call| call.repeatable) => {
                 self.begin()
@@ -103,6 +116,7 @@ impl<'a> At<'a> {
                 }));
             }
             StepKind::Ask(ask) => self.ask(ask)?,
+            StepKind::Wait(wait) => self.park(wait)?,
             StepKind::Assert { condition, .. } if self.scope.holds(condition)? => {
                 self.finish(self.scope, Map::new())?
             }
@@ -239,6 +253,27 @@ impl<'a> At<'a> {
         );
         let call = self.strand.history.call.clone().filter(|_| remedy.is_none());
         Event::QuestionAsked(Box::new(Question { stalled: remedy.is_some(), call, ..question }))
+    }
+
+    fn ask_of_cut_call(&self, call: &Call) -> Event {
+        let args = Value::Object(call.args.clone()).to_string();
+        let text = format!(
+            "The agent at `{}` was interrupted in a call of `{}` with {}, which may or may not have taken effect.",
+            self.site.label(),
+            call.capability,
+            value::clip(&args, 2000)
+        );
+        let options = [
+            (option::RETRY, "It did not; the agent may make it again"),
+            (option::FAIL, "Treat the step as failed"),
+            (option::DONE, "It did; the agent goes on"),
+        ];
+        let question = self.question(
+            QuestionKind::InDoubt,
+            text,
+            options.map(|(id, label)| Offer::new(id, label)).into(),
+        );
+        Event::QuestionAsked(Box::new(Question { call: Some(Box::new(call.clone())), ..question }))
     }
 
     pub(crate) fn question(

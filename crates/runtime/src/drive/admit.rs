@@ -62,7 +62,8 @@ impl Turn<'_> {
         let admission = self.runtime.rule(run, &site, &mut call, occasion, &mut spent)?;
         let own = run.step(&site).and_then(|step| step.effect()).filter(|_| call.agent.is_none());
         let kind = own.map_or(EffectKind::Call, |effect| effect.kind.clone());
-        let timeout = timeout(run, own, &call, occasion);
+        let worked = own.map(|_| run.worked_at(&site)).unwrap_or_default();
+        let timeout = timeout(run, own, &call, occasion).saturating_sub(worked);
         let (seq, principal) = (run.length, call.principal(&run.start.principal));
         let source = if call.agent.is_some() { Source::Agent } else { Source::Engine };
         let command = Command::Call {

@@ -36,7 +36,7 @@ impl Watched {
             for (site, child) in &suspended {
                 match self.children.wait_of_child(&turn.runtime.ledger, child)? {
                     Wait::Over => wakes.push(Command::Wake { site: site.clone() }),
-                    Wait::ForPerson(due) => self.due = self.due.into_iter().chain(due).min(),
+                    Wait::Until(due) => self.due = self.due.into_iter().chain(due).min(),
                 }
             }
         }

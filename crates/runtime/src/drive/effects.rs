@@ -7,7 +7,7 @@ use troth_plan::{Capability, Definition};
 use troth_sys::wake::Waiter;
 
 use super::{Performing, Runtime};
-use crate::{Error, Observer, Result};
+use crate::{Error, Ledger, Observer, Result};
 
 /// Tried in order.
 pub type Drivers<'a> = Vec<Box<dyn Driver<Error> + 'a>>;
@@ -37,9 +37,12 @@ pub trait Effects: Send + Sync {
     }
 
     /// On the machine that takes the run's first step.
-    fn create_workspace(&self, _run: &Run) -> Result<()> {
+    fn create_workspace(&self, _ledger: &Ledger, _run: &Run) -> Result<()> {
         Ok(())
     }
+
+    /// Keeps the workspace as it is now, for a retry to go back to.
+    fn save_workspace(&self, _run: &Run, _observer: &dyn Observer) {}
 
     /// Before the commit in which the run ends, or begins to wait.
     fn before_rest(&self, _runtime: &Runtime, _run: &Run) -> Result<()> {

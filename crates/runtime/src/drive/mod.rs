@@ -6,6 +6,7 @@ mod effects;
 mod flight;
 mod people;
 mod perform;
+mod purse;
 mod start;
 mod turn;
 
@@ -20,6 +21,7 @@ use troth_sys::{Bounds, Stop, host, process};
 
 pub(crate) use self::{
     admit::{Launch, fill_defaults},
+    purse::{Empty, Payers},
     turn::Turn,
 };
 pub use self::{
@@ -46,12 +48,13 @@ pub struct Runtime {
     pub drain: Stop,
     pub effects: Arc<dyn Effects>,
     policies: Arc<Policies>,
+    pub(crate) payers: Payers,
 }
 
 impl Runtime {
     pub fn new(ledger: Ledger, effects: Arc<dyn Effects>) -> Self {
-        let (interrupt, drain, policies) = Default::default();
-        Self { ledger, user: host::user(), interrupt, drain, effects, policies }
+        let (interrupt, drain, policies, payers) = Default::default();
+        Self { ledger, user: host::user(), interrupt, drain, effects, policies, payers }
     }
 
     pub fn as_user(&self, user: &str) -> Self {
@@ -77,7 +80,11 @@ impl Runtime {
             if journal.run().is_delegated() {
                 return Ok(Some(started.journal.into_run()));
             }
-            if journal.run().status() == Status::Running && !journal.run().path.is_empty() {
+            // Its time in a queue must not count toward its `limits.duration`.
+            let has_clock = journal.run().definition.plan.limits.duration.is_some();
+            if journal.run().status() == Status::Running
+                && (has_clock || !journal.run().path.is_empty())
+            {
                 // The processes of a driver that was killed may still be in their grace period.
                 let folder = occupied_folder(journal.run());
                 process::wait_until_vacant(&folder).map_err(Error::io("lock", &folder))?;

@@ -1,7 +1,7 @@
-//! What a person may do to a run without holding its lock: answer it, or cancel it.
+//! What a person may do to a run without holding its lock: answer it, signal it, or cancel it.
 
 use troth_machine::{Answer, Channel, Refusal, Run, option};
-use troth_plan::{QuestionId, RunId, Type, value};
+use troth_plan::{QuestionId, RunId, StepKind, Type, Value, suggest, value};
 
 use super::Runtime;
 use crate::{
@@ -75,6 +75,59 @@ impl Runtime {
             }
         }
         run.awaited_children().iter().try_for_each(|child| self.retry_stalled(child))
+    }
+
+    /// Records a signal, and gives the topmost run. One that only a child run has a step for goes to that.
+    pub fn signal(&self, run: &RunId, name: &str, mut value: Value) -> Result<RunId> {
+        let status = self.ledger.entry(run)?.status;
+        if status.is_final() {
+            return Err(Refusal::Finished(status).into());
+        }
+        value::check_limits(&value)
+            .map_err(|problem| Refusal::Invalid(format!("the signal's value {problem}")))?;
+        let mut known = Vec::new();
+        let Some(taker) = self.taker_of(run, name, &mut known)? else {
+            let hint = suggest::did_you_mean(name, &known)
+                .map(|hint| format!("; {hint}"))
+                .unwrap_or_default();
+            return Err(Refusal::Invalid(format!(
+                "no step of run {run} waits for a signal `{name}`{hint}"
+            ))
+            .into());
+        };
+        self.tell(&taker, |opening| {
+            secrets_of(&opening.definition.project).mask_value(&mut value);
+            Ok(Message::Signal { name: name.to_owned(), value })
+        })
+    }
+
+    /// The run, or a live one below it, that has a step for the signal. The names passed over are added to `known`.
+    fn taker_of(&self, id: &RunId, name: &str, known: &mut Vec<String>) -> Result<Option<RunId>> {
+        let opening = self.ledger.opening(id)?;
+        for (_, step) in opening.definition.plan.steps() {
+            if let StepKind::Wait(wait) = &step.kind
+                && wait.is_for_signal()
+            {
+                match wait.subject().constant().map(|fixed| value::text(&fixed).into_owned()) {
+                    Some(other) if other != name => known.push(other),
+                    _ => return Ok(Some(id.clone())),
+                }
+            }
+        }
+        let mut takers = Vec::new();
+        for child in self.ledger.run(id)?.children {
+            if self.ledger.store.run(&child)?.is_some_and(|entry| !entry.status.is_final()) {
+                takers.extend(self.taker_of(&child, name, known)?);
+            }
+        }
+        if takers.len() > 1 {
+            let runs = suggest::list(takers.iter().map(|run| run.as_str()));
+            return Err(Refusal::Invalid(format!(
+                "the child runs {runs} could each take `{name}`; signal one of them"
+            ))
+            .into());
+        }
+        Ok(takers.pop())
     }
 
     /// Records a cancel, and gives the topmost run. Whoever drives the run next stops its effects, and

@@ -4,7 +4,9 @@ use std::{path::Path, time::Instant};
 
 use parking_lot::Mutex;
 use troth_gate::effect::{Setting, Warnings};
-use troth_machine::{Call, Caller, FailureKind, Outcome, Run, Site, StoredFile, Trace};
+use troth_machine::{
+    Call, Caller, FailureKind, Outcome, Run, Site, Spend, Spender, StoredFile, Trace,
+};
 use troth_plan::{EffectId, EffectKind, value};
 use troth_sys::{Bounds, catch_panic};
 
@@ -55,7 +57,7 @@ impl Turn<'_> {
         let key = if call.agent.is_some() {
             format!("{run}/{site}/{seq}")
         } else {
-            format!("{run}/{site}")
+            format!("{}/{site}", self.inspect(|run| run.first_caller(&site).clone()))
         };
         let (bounds, warnings, evidence) =
             (outer.within(timeout), Warnings::default(), Mutex::default());
@@ -105,11 +107,21 @@ impl Turn<'_> {
         }
         let ledger = &self.runtime.ledger;
         if let Some(child) = &call.child
-            && !matches!(outcome, Outcome::Suspended { .. })
             && ledger.has(child)?
         {
-            trace.inner = ledger.run(child)?.used;
+            let child = ledger.run(child)?;
+            // A crash may have come between the child's record of a reply and this run's.
+            let missed = self.transact(|journal| Ok(journal.run().uncounted(&child)))?;
+            if missed != Spend::default() {
+                self.purse.pay(&site, Spender::Child(child.id.clone()), missed);
+            }
+            if !matches!(outcome, Outcome::Suspended { .. }) {
+                (trace.wait_left, trace.inner) = (child.wait_left_above(), child.used);
+            }
         }
+        trace.was_cut = call.agent.is_some()
+            && outer.check().is_err()
+            && matches!(&outcome, Outcome::Failed(failure) if failure.in_doubt);
         let failure = if let Outcome::Failed(failure) = &outcome {
             Some(failure.kind.to_string())
         } else {

@@ -8,7 +8,9 @@ use troth_machine::{Allowance, Caller, Command, DecisionNote, Places, Principal,
 use troth_plan::{Map, RunId};
 
 use super::Runtime;
-use crate::{Error, Journal, Lock, Observer, Result, home, policy::secrets_of, random_id};
+use crate::{
+    Error, Journal, Lock, Observer, Result, home, policy::secrets_of, random_id, retry::Takeover,
+};
 
 /// A run whose lock this process holds, ready to be driven.
 pub struct Started {
@@ -43,6 +45,7 @@ pub struct Origin {
     pub root: Option<PathBuf>,
     pub allowance: Allowance,
     pub decisions: Vec<DecisionNote>,
+    pub takeover: Option<Takeover>,
 }
 
 impl Runtime {
@@ -60,7 +63,10 @@ impl Runtime {
     pub fn start(&self, workflow: &Workflow, mut inputs: Map, origin: Origin) -> Result<Started> {
         let definition = workflow.checked()?.definition();
         secrets_of(&definition.project).mask_map(&mut inputs);
-        let variables = troth_machine::start(workflow.checked()?, inputs)?;
+        let variables = match &origin.takeover {
+            Some(takeover) => takeover.variables.clone(),
+            None => troth_machine::start(workflow.checked()?, inputs)?,
+        };
         let id = origin.id.map_or_else(|| random_id(RunId::LENGTH).map(RunId::from), Ok)?;
         let lock = self
             .ledger
@@ -78,7 +84,10 @@ impl Runtime {
             worktree: None,
         };
 
-        self.effects.choose_workspace(definition, &mut places)?;
+        match origin.takeover.as_ref().filter(|takeover| takeover.places.worktree.is_some()) {
+            Some(takeover) => takeover.move_in(&mut places, &definition.project)?,
+            None => self.effects.choose_workspace(definition, &mut places)?,
+        }
 
         let pinned = Blob::new(workflow.pinned.to_bytes());
         let start = Start {
@@ -91,6 +100,7 @@ impl Runtime {
             variables,
             allowance: origin.allowance,
             decisions: origin.decisions,
+            retry: origin.takeover.map(|takeover| takeover.inheritance),
         };
         Ok(Started::new(Journal::begin(&self.ledger, id, definition.clone(), start, pinned)?, lock))
     }

@@ -16,7 +16,7 @@ use troth_machine::{
 use troth_plan::builtin;
 use troth_sys::{Bounds, Stop, wake::Waiter};
 
-use super::{Launch, Runtime, Started, children::Watched, flight::Flight};
+use super::{Launch, Runtime, Started, children::Watched, flight::Flight, purse::Purse};
 use crate::{Error, Journal, Observer, Result, mailbox, policy::secrets_of};
 
 /// Steps with no effect share a commit, up to this many events or this much time.
@@ -28,11 +28,13 @@ pub(crate) struct Turn<'e> {
     pub observer: &'e dyn Observer,
     /// An agent's thread records its calls here too.
     journal: Mutex<Journal>,
+    pub(super) purse: Arc<Purse>,
     pub secrets: Secrets,
     /// Its own, or that of a run above it.
     pub is_in_worktree: bool,
     /// The run is left to another driver, though it has not been cancelled.
     pub let_go: Stop,
+    saved_after: Mutex<Option<u64>>,
     /// Held by whichever step is using each agent's context.
     pub conversations: Mutex<HashMap<String, Arc<Mutex<()>>>>,
 }
@@ -59,7 +61,7 @@ impl<'e> Turn<'e> {
             tracing::info_span!("run", id = %run.id, workflow = run.start.workflow).entered();
         let stored_length = run.length - journal.pending().len() as u64;
         if run.path.is_empty() && run.status() == Status::Running && !run.is_aborting() {
-            effects.create_workspace(run)?;
+            effects.create_workspace(&runtime.ledger, run)?;
         }
         let above = match &run.start.caller {
             Caller::Parent { run: parent, .. } => runtime.ledger.lineage(parent)?,
@@ -74,6 +76,8 @@ impl<'e> Turn<'e> {
             is_in_worktree,
             let_go: lock.lease().map(|lease| lease.lost.clone()).unwrap_or_default(),
             conversations: Mutex::default(),
+            purse: Arc::new(Purse::new(run.allowance())),
+            saved_after: Mutex::default(),
             journal: Mutex::new(journal),
         };
         let worked = thread::scope(|scope| {
@@ -95,6 +99,7 @@ impl<'e> Turn<'e> {
         let waiter = Waiter::on([
             watch.bell(),
             &flight.bell,
+            &self.purse.bell,
             interrupt.bell(),
             drain.bell(),
             self.let_go.bell(),
@@ -174,7 +179,17 @@ impl<'e> Turn<'e> {
                 {
                     break Pause::ForChildren;
                 }
-                Next::Record(event) => journal.record(event, now),
+                Next::Record(event) => {
+                    if matches!(
+                        event,
+                        Event::ActivityEntered { .. }
+                            | Event::RunContinued
+                            | Event::RunFinished { .. }
+                    ) {
+                        self.save_workspace(run);
+                    }
+                    journal.record(event, now)
+                }
                 Next::Call(request) if self.is_for_another(run, &request) => {
                     break Pause::ForAnother;
                 }
@@ -194,6 +209,13 @@ impl<'e> Turn<'e> {
             self.runtime.effects.before_rest(self.runtime, journal.run())?;
         }
         Ok((launches, pause))
+    }
+
+    /// Between activities, if an effect may have changed it since the last time.
+    fn save_workspace(&self, run: &Run) {
+        if self.saved_after.lock().replace(run.last_effect) != Some(run.last_effect) {
+            self.runtime.effects.save_workspace(run, self.observer);
+        }
     }
 
     fn take_in(&self, journal: &mut Journal, command: &Command) -> Result<()> {
@@ -251,10 +273,18 @@ impl<'e> Turn<'e> {
 
     pub(crate) fn transact<T>(&self, work: impl FnMut(&mut Journal) -> Result<T>) -> Result<T> {
         let mut journal = self.journal.lock();
-        let result = journal.transact(self.observer, work);
+        let result =
+            self.record_spending(&mut journal).and_then(|()| journal.transact(self.observer, work));
         // A loop that never pauses would otherwise take the lock again before any effect could.
         MutexGuard::unlock_fair(journal);
         result
+    }
+
+    fn record_spending(&self, journal: &mut Journal) -> Result<()> {
+        let spending = self.purse.take_unrecorded();
+        journal.transact(self.observer, |journal| {
+            spending.iter().try_for_each(|command| journal.apply(command, self.now()))
+        })
     }
 
     pub(crate) fn inspect<T>(&self, look: impl FnOnce(&Run) -> T) -> T {

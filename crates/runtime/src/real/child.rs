@@ -9,7 +9,7 @@ use troth_machine::{Caller, Failure, FailureKind, Outcome, Run, Status};
 use troth_plan::{RunId, Value};
 use troth_sys::{Halt, OnDrop, Stop, wake::Waiter};
 
-use crate::{Error, Origin, Performing, Result, Runtime, Started};
+use crate::{Error, Origin, Performing, Result, Runtime, Started, retry::Takeover};
 
 const FIRST_COMMIT_WITHIN: Duration = Duration::from_millis(20);
 
@@ -28,9 +28,15 @@ impl Driver<Error> for ChildRun<'_> {
         let (above, id) = (self.at.turn.runtime, &self.id);
         let mut runtime = above.clone();
         runtime.interrupt = Stop::default();
+        runtime.payers = self.at.turn.payers_of(self.at.site, id);
         // An agent cannot hand its call over to another worker, so its child is not drained.
         if self.at.call.agent.is_some() {
             runtime.drain = Stop::default();
+        }
+        if let Some(finished) =
+            self.earlier()?.filter(|earlier| earlier.status() == Status::Completed)
+        {
+            return outcome(finished, None);
         }
         // A process that died while it was starting the child may still have its lease.
         let ledger = &above.ledger;
@@ -65,7 +71,7 @@ impl Driver<Error> for ChildRun<'_> {
 impl ChildRun<'_> {
     /// From the parent's pinned files, with the caller's principal.
     fn start(&self, runtime: &Runtime, permit: &Permit) -> Result<Started> {
-        let (pinned, origin) = self.at.inspect(|parent| {
+        let (pinned, mut origin) = self.at.inspect(|parent| {
             let origin = Origin {
                 caller: Caller::Parent { run: parent.id.clone(), call: self.at.seq },
                 id: Some(self.id.clone()),
@@ -73,12 +79,31 @@ impl ChildRun<'_> {
                 workdir: Some(parent.start.places.workdir.clone().into()),
                 root: Some(parent.start.places.root.clone().into()),
                 allowance: parent.allowance(),
-                decisions: Vec::new(),
+                ..Origin::default()
             };
             (runtime.ledger.pinned(&parent.start), origin)
         });
         let workflow = Workflow::pinned(Pinned { entry: self.file.to_owned(), ..pinned? })?;
+        if let Some(earlier) = self.earlier()? {
+            let mut changed = permit.args().clone();
+            changed.retain(|name, value| earlier.start.variables.get(name) != Some(value));
+            origin.takeover = Some(Takeover::new(
+                &runtime.ledger,
+                &earlier.id,
+                &workflow.definition,
+                None,
+                changed,
+            )?);
+        }
         runtime.start(&workflow, permit.args().clone(), origin)
+    }
+
+    /// The child that this step had in the run which its own retries.
+    fn earlier(&self) -> Result<Option<Run>> {
+        let (ledger, at) = (&self.at.turn.runtime.ledger, self.at);
+        let children = at.inspect(|run| run.earlier_children(at.site).to_vec());
+        let earlier = ledger.first_of(&children)?.filter(|_| at.call.agent.is_none());
+        Ok(earlier.filter(|earlier| earlier.start.places.file.ends_with(self.file)))
     }
 
     fn drive(&self, runtime: &Runtime, started: Option<Started>) -> Result<Run> {

@@ -16,7 +16,7 @@ use troth_sys::wake::Waiter;
 
 pub use self::lane::outcome as lane_outcome;
 use crate::{
-    Drivers, Effects, Ledger, Observer, Performing, Result, Runtime, driver, notify,
+    Drivers, Effects, Ledger, Observer, Performing, Result, Runtime, budget, driver, home, notify,
     waiting::time_until, worktree,
 };
 
@@ -114,11 +114,24 @@ impl Effects for Real {
         )
     }
 
-    fn create_workspace(&self, run: &Run) -> Result<()> {
+    fn create_workspace(&self, ledger: &Ledger, run: &Run) -> Result<()> {
+        if let Some(retry) = &run.start.retry {
+            let old = ledger.opening(&retry.of)?.start.places.dir;
+            home::copy_folder(old.as_ref(), run.start.places.dir.as_ref())?;
+        }
         worktree::create(run)
     }
 
+    fn save_workspace(&self, run: &Run, observer: &dyn Observer) {
+        if let Err(cause) = worktree::save(run) {
+            observer.warn(&format!(
+                "`troth retry --from` cannot come back to this point of the worktree: {cause}"
+            ));
+        }
+    }
+
     fn before_rest(&self, runtime: &Runtime, run: &Run) -> Result<()> {
+        budget::note_unknown_cost(&runtime.ledger, run)?;
         notify::owe(&runtime.ledger, run)
     }
 

@@ -197,3 +197,25 @@ pub(crate) fn refusal<T>(result: Result<T>) -> Refusal {
         other => panic!("it is not refused: {other:?}"),
     }
 }
+
+/// A project whose agent is `fixtures/client.py` on this script. `agent` and `settings` are further keys.
+pub(crate) fn with_client(flow: &str, script: &str, agent: &str, settings: &str) -> Project {
+    let command =
+        json!(["python3", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/client.py")]);
+    let agents =
+        format!("agents: {{ default: {{ harness: claude-code, command: {command}, {agent} }} }}");
+    Project::with_flow(flow)
+        .file("agent.py", &format!("import time\n{}", dedent(script)))
+        .file("troth.yaml", &format!("{agents}\n{}", dedent(settings)))
+}
+
+/// Resumes a waiting run until it no longer waits for a time.
+#[track_caller]
+pub(crate) fn outwait(project: &Project, status: Status, run: &Value) -> Value {
+    let (runtime, id) = (project.runtime(), RunId::from(id(run)));
+    eventually("the waits are over", || {
+        let run = runtime.resume(&id, &()).unwrap();
+        report::waiting_for(&runtime.ledger, &run).unwrap().is_none_or(|wait| wait.until.is_none())
+    });
+    project.expect(status, &id)
+}

@@ -92,6 +92,9 @@ impl EditorTools<'_, '_> {
                 tool_use.can_elicit && !self.dismissed.contains(question.id.as_str())
             }) {
                 Some(question) => return Ok(form(question)),
+                None if report.questions.is_empty() => {
+                    json!({ "questions": [], "waiting_for": report.waiting_for, "next": "The run waits for a time or a signal. Call `next` after that." })
+                }
                 None => {
                     let questions: Vec<_> = report.questions.iter().map(|question| json!({ "id": question.id, "kind": question.kind, "text": question.text, "options": question.options })).collect();
                     json!({ "questions": questions, "next": "Tell the person to answer with `troth answer QUESTION OPTION`. You cannot answer. Then call `next`." })

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
-use troth_analysis::words::dollars;
+use troth_analysis::words::cost;
 use troth_engine::{
     Reply,
     lists::{Inbox, RunFilter},
@@ -60,7 +60,13 @@ fn recent(request: &Request) -> Outcome<Markup> {
         ("Runs", today.len().to_string()),
         ("Completed", with(&[Status::Completed])),
         ("Failed or blocked", with(&[Status::Failed, Status::Blocked])),
-        ("Cost", dollars(today.iter().fold(0.0, |sum, run| sum + run.cost_usd))),
+        (
+            "Cost",
+            cost(
+                today.iter().fold(0.0, |sum, run| sum + run.cost_usd),
+                today.iter().all(|run| run.cost_known),
+            ),
+        ),
     ];
     let latest = all.get(..LATEST_RUNS).unwrap_or(&all);
     let verdicts =

@@ -32,6 +32,7 @@ pub(crate) fn routes() -> impl Iterator<Item = Route> {
         get("/runs/{run}", run::page),
         post("/runs/{run}/cancel", run::cancel),
         post("/runs/{run}/resume", run::resume),
+        post("/runs/{run}/retry", run::retry),
         get("/runs/{run}/transcripts/{number}", evidence::transcript),
         get("/workflows", workflows::list),
         get("/workflows/{workflow}", workflows::page),

@@ -2,7 +2,7 @@
 
 use axum::{http::StatusCode, response::IntoResponse};
 use maud::{Markup, html};
-use troth_analysis::words::{dollars, millis};
+use troth_analysis::words::{cost, millis};
 use troth_machine::{Caller, Status};
 use troth_plan::digest::short;
 use troth_runtime::report::RunReport;
@@ -66,6 +66,7 @@ fn actions(request: &Request, report: &RunReport) -> Markup {
     let is_stalled = report.status == Status::Waiting && report.error.is_some();
     html! {
         @if report.interrupted || is_stalled { (action("resume", html! { button.primary { "Resume" } })) }
+        @if report.continue_with.is_some() { (action("retry", html! { button { "Retry" } })) }
         @if report.in_finally { (action("cancel", html! { button.danger name="force" value="true" { "Cut the clean-up short" } })) }
         @else if !report.status.is_final() { (action("cancel", html! { button.danger { "Cancel the run" } })) }
     }
@@ -88,7 +89,9 @@ fn summary(report: &RunReport) -> Markup {
         ("Started", Some(time(report.started_at))),
         ("By", Some(starter)),
         ("Took", Some(html! { (millis(report.duration_ms)) })),
-        ("Cost", Some(html! { (dollars(report.cost_usd)) })),
+        ("Cost", Some(html! { (cost(report.cost_usd, report.cost_known)) })),
+("Waiting for", report.waiting_for.as_ref().map(|wait| html! { (wait.reason) @if let Some(until) = wait.until { ", until " (time(until)) } })),
+("Retry of", report.retry_of.as_ref().map(|old| run_link(old))),
         ("Definition", Some(html! { span.id { (short(&report.digest)) } })),
         ("Decisions", (!report.decisions.is_empty()).then_some(decisions)),
         ("Worktree", report.worktree.as_ref().map(|path| html! { code { (path) } })),
@@ -98,6 +101,12 @@ fn summary(report: &RunReport) -> Markup {
 pub(super) fn cancel(request: &Request) -> Outcome {
     request.service().cancel(request.user(), &request.run(), !request.field("force").is_empty())?;
     Ok(go_back(request))
+}
+
+pub(super) fn retry(request: &Request) -> Outcome {
+    let asked = troth_engine::retries::Request { run: request.run(), ..Default::default() };
+    let run = request.service().retry(request.user(), &asked)?;
+    Ok(axum::response::Redirect::to(&address("runs", &run)).into_response())
 }
 
 pub(super) fn resume(request: &Request) -> Outcome {

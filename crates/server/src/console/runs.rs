@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use strum::VariantNames;
-use troth_analysis::words::{dollars, millis};
+use troth_analysis::words::{self, millis};
 use troth_engine::{audit::Verdict, lists::RunSummary};
 use troth_machine::Status;
 
@@ -77,6 +77,6 @@ fn cells(run: &RunSummary) -> [Markup; 5] {
         status(run.status, run.interrupted),
         time(run.started_at),
         html! { (millis(run.duration_ms)) },
-        html! { (dollars(run.cost_usd)) },
+        html! { (words::cost(run.cost_usd, run.cost_known)) },
     ]
 }

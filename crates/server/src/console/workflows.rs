@@ -189,7 +189,7 @@ fn trends(history: &[RunSummary]) -> Markup {
     html! {
         div.pair {
             @if history.iter().any(|run| run.cost_usd > 0.0) { (chart::columns("Cost", &[&columns(|run| run.cost_usd)], dollars, &ends)) }
-            @else { div.card { strong { "Cost" } p.quiet { "None of these runs has cost anything." } } }
+            @else { div.card { strong { "Cost" } p.quiet { "None of these runs has a known cost." } } }
             (chart::columns("Duration", &[&columns(|run| run.duration_ms as f64 / 1000.0)], chart::seconds, &ends))
         }
     }

@@ -11,6 +11,7 @@ use troth_engine::{
     decisions::{self, Decision},
     evidence::{self, Dialogue, LaneEvidence},
     lists::{self, EventEntry, RunFilter, RunSummary},
+    retries,
     schedules::{self, ScheduleReport},
     service::{self, Served},
     timeline,
@@ -45,6 +46,14 @@ pub(super) fn operations() -> Vec<Operation> {
             request.service().resume(request.user(), &request.run())?;
             show(request, &request.run())
         }),
+        post(
+            "/api/v1/runs/{run}/retry",
+            "Go on from a failed or cancelled run, in a new one",
+            retry,
+        )
+        .perhaps_taking::<Retry>(),
+        post("/api/v1/runs/{run}/signals/{signal}", "Send a run a signal", signal)
+            .perhaps_taking::<Signal>(),
         get("/api/v1/runs/{run}/events", "List a run's events", |request| {
             Ok(Events { events: lists::events(&request.ledger().records(&request.run())?) })
         }),
@@ -191,13 +200,12 @@ enum Answered {
 
 fn answer(request: &Request) -> Outcome<Answered> {
     let Answer { option, note, set } = request.json()?;
-    let set =
-        set.iter().map(|(name, each)| (name.clone(), value::text(each).into_owned())).collect();
+
     let given = Reply {
         question: request.parameter("question").into(),
         option,
         note,
-        set,
+        set: as_typed(&set),
         ..Reply::default()
     };
     Ok(match request.service().answer(request.user(), &given)? {
@@ -231,6 +239,50 @@ fn cancel(request: &Request) -> Outcome<RunReport> {
     let Cancel { force } = request.json().unwrap_or_default();
     request.service().cancel(request.user(), &request.run(), force)?;
     show(request, &request.run())
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Retry {
+    /// The activity to go back to.
+    from: Option<String>,
+    set: Map,
+    /// Only say what it would do.
+    dry_run: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Retried {
+    Run(Box<RunReport>),
+    Preview(retries::Preview),
+}
+
+fn retry(request: &Request) -> Outcome<Retried> {
+    let Retry { from, set, dry_run } = request.json_or_default()?;
+    let asked = retries::Request { run: request.run(), from, set: as_typed(&set) };
+    Ok(match dry_run {
+        true => Retried::Preview(request.service().preview_retry(&asked)?),
+        false => {
+            Retried::Run(show(request, &request.service().retry(request.user(), &asked)?)?.into())
+        }
+    })
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Signal {
+    value: Value,
+}
+
+fn signal(request: &Request) -> Outcome<RunReport> {
+    let Signal { value } = request.json_or_default()?;
+    request.service().signal(request.user(), &request.run(), request.parameter("signal"), value)?;
+    show(request, &request.run())
+}
+
+fn as_typed(values: &Map) -> Vec<(String, String)> {
+    values.iter().map(|(name, each)| (name.clone(), value::text(each).into_owned())).collect()
 }
 
 fn transcript(request: &Request) -> Outcome<Dialogue> {

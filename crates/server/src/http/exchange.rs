@@ -82,6 +82,14 @@ impl Request {
         self.form().find(|(key, _)| key == name).map(|(_, value)| value).unwrap_or_default()
     }
 
+    pub(super) fn json_or_default<T: DeserializeOwned + Default>(&self) -> Outcome<T> {
+        if self.body.is_empty() {
+            Ok(T::default())
+        } else {
+            Ok(self.json::<Option<T>>()?.unwrap_or_default())
+        }
+    }
+
     pub(super) fn json<T: DeserializeOwned>(&self) -> Outcome<T> {
         let text = str::from_utf8(&self.body)
             .map_err(|error| Problem::bad_request(format!("the body is not UTF-8: {error}")))?;

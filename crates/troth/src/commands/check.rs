@@ -94,8 +94,9 @@ impl Check {
                 count(activities, "activity")
             ))?;
         }
-        let exit =
-            Exit::yes_if(!checked.findings().any(|finding| self.strict || finding.is_error()));
+        let exit = Exit::yes_if(!checked.findings().any(|finding| {
+            finding.is_error() || (self.strict && finding.severity == troth_plan::Severity::Warning)
+        }));
         // The process ends here, so freeing a corpus piece by piece would only cost time.
         std::mem::forget(checked);
         Ok(exit)

@@ -14,6 +14,7 @@ mod run;
 mod serve;
 mod test;
 mod token;
+mod watch;
 mod worker;
 
 use std::str::FromStr;
@@ -50,6 +51,10 @@ pub(crate) enum Command {
     Log(look::Log),
     /// Continue a run that was interrupted
     Resume(run::Resume),
+    /// Go on from a run that failed or was cancelled, in a new one
+    Retry(run::Retry),
+    /// Send a run a signal, and continue it
+    Signal(run::Signal),
     /// Stop a run; its `finally` still runs, unless you force it
     Cancel(run::Cancel),
     /// List the questions that wait for a person
@@ -113,6 +118,8 @@ impl Command {
             Self::Show(command) => command.run(console),
             Self::Log(command) => command.run(console),
             Self::Resume(command) => command.run(console),
+            Self::Retry(command) => command.run(console),
+            Self::Signal(command) => command.run(console),
             Self::Cancel(command) => command.run(console),
             Self::Inbox => look::inbox(console),
             Self::Answer(command) => command.run(console),

@@ -1,25 +1,21 @@
-//! The commands that move a run: `run`, `resume`, `answer` and `cancel`.
+//! The commands that move a run: `run`, `resume`, `retry`, `answer`, `signal` and `cancel`.
 
 use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use serde_json::json;
 use troth_analysis::{Examined, Workflow};
-use troth_engine::{
-    Engine, Error, Reply, Result, decisions::Decision, direct::View, dispatch, starts,
-};
+use troth_engine::{Error, Reply, Result, decisions::Decision, dispatch, retries, starts};
 use troth_load::{Reader, Snapshot};
-use troth_machine::{Caller, Run, Status};
-use troth_plan::{Map, QuestionId, RunId, Type, value};
+use troth_plan::{Map, QuestionId, Severity, Type, Value, json, value};
 use troth_runtime::{Origin, report};
 
-use super::{assignment, interruptible_engine};
+use super::{assignment, interruptible_engine, watch::Watch};
 use crate::{
     console::{Console, Exit},
     progress::Progress,
-    prompt, render,
+    render,
 };
 
 #[derive(clap::Args)]
@@ -64,6 +60,35 @@ pub(crate) struct Answer {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct Retry {
+    /// A run's id, or `last`
+    run: String,
+    /// Go back to the latest start of this activity
+    #[arg(long, value_name = "ACTIVITY")]
+    from: Option<String>,
+    /// Another value for a variable. Anything but a string is written as JSON
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    /// Only say what it would do
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    watch: Watch,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Signal {
+    /// A run's id, or `last`
+    run: String,
+    name: String,
+    /// What the step that waits gets as `result.value`
+    #[arg(long, value_name = "JSON", value_parser = signal_value, allow_hyphen_values = true)]
+    value: Option<Value>,
+    #[command(flatten)]
+    watch: Watch,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct Cancel {
     /// A run's id, or `last`
     run: String,
@@ -72,24 +97,18 @@ pub(crate) struct Cancel {
     force: bool,
 }
 
-/// How to follow a run while driving it.
-#[derive(clap::Args)]
-struct Watch {
-    /// Show no progress
-    #[arg(short, long)]
-    quiet: bool,
-    /// Audit the run once it has ended
-    #[arg(long)]
-    audit: bool,
-    /// Only record it, for a worker or `troth serve` to drive
-    #[arg(long, conflicts_with = "audit")]
-    detach: bool,
-}
-
 impl Start {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let mut inputs = self.inputs.as_deref().map(read_inputs).transpose()?.unwrap_or_default();
         let typed = |workflow: &Workflow| {
+            let notes = workflow
+                .examined
+                .findings
+                .iter()
+                .filter(|finding| finding.severity == Severity::Note);
+            notes.for_each(|note| {
+                console.note(&format!("note: {}", workflow.examined.describe(note)))
+            });
             let ty = |name| {
                 workflow.definition.plan.inputs.get(name).map_or(&Type::Any, |input| &input.ty)
             };
@@ -101,16 +120,7 @@ impl Start {
             (interruptible_engine()?, Progress::new(console, self.watch.quiet));
         let started =
             starts::prepare(&engine.runtime, &self.workflow, typed, Origin::default(), &progress)?;
-        if self.watch.detach || engine.ledger().has_workers {
-            return self.watch.resume(
-                &engine,
-                console,
-                &engine.runtime.record(started, &progress)?,
-            );
-        }
-        let run = engine.runtime.drive(started, &progress)?;
-        drop(progress);
-        self.watch.see_through(&engine, console, run)
+        self.watch.start(&engine, console, started, progress)
     }
 }
 
@@ -149,6 +159,40 @@ impl Answer {
     }
 }
 
+impl Retry {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let engine = interruptible_engine()?;
+        let request = retries::Request {
+            run: engine.ledger().resolve(&self.run)?,
+            from: self.from,
+            set: self.set,
+        };
+        if self.dry_run {
+            console.answer(&retries::preview(engine.ledger(), &request)?, render::run::retry)?;
+            return Ok(Exit::Success);
+        }
+        let (started, preview) = retries::prepare(&engine.runtime, &request)?;
+        if !self.watch.quiet {
+            console.note(render::run::retry(&preview).trim_end());
+        }
+        self.watch.start(&engine, console, started, Progress::new(console, self.watch.quiet))
+    }
+}
+
+impl Signal {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let engine = interruptible_engine()?;
+        let run = engine.ledger().resolve(&self.run)?;
+        let top = engine.runtime.signal(&run, &self.name, self.value.unwrap_or_default())?;
+        self.watch.resume(&engine, console, &top)
+    }
+}
+
+fn signal_value(text: &str) -> Result<Value, String> {
+    json::parse(text)
+        .map_err(|error| format!("it is not JSON ({error}); a string needs its double quotes"))
+}
+
 impl Cancel {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         const PATIENCE: Duration = Duration::from_secs(10);
@@ -158,51 +202,5 @@ impl Cancel {
             dispatch::cancel(&engine, &id, self.force, PATIENCE, &Progress::new(console, false))?;
         console.answer(&report::of(engine.ledger(), &run)?, render::run::outcome)?;
         Ok(if run.status().is_final() { Exit::Success } else { Exit::Unsettled })
-    }
-}
-
-impl Watch {
-    fn resume(&self, engine: &Engine, console: Console, id: &RunId) -> Result<Exit> {
-        let progress = Progress::new(console, self.quiet);
-        let run = if self.detach {
-            engine.ledger().run(id)
-        } else {
-            dispatch::go_on(engine, id, &progress)
-        }?;
-        if self.detach && engine.is_for_workers(&run) {
-            dispatch::hand_over(engine, &run, &progress)?;
-        }
-        drop(progress);
-        self.see_through(engine, console, run)
-    }
-
-    /// Asks the run's questions where there is a terminal, then says how it stands.
-    fn see_through(&self, engine: &Engine, console: Console, mut run: Run) -> Result<Exit> {
-        let mut report = report::of(engine.ledger(), &run)?;
-        while report.status == Status::Waiting
-            && !self.detach
-            && prompt::is_available()
-            && let Some(question) = report.questions.first()
-            && prompt::ask(engine, console, question)?
-        {
-            run = dispatch::go_on(engine, &run.id, &Progress::new(console, self.quiet))?;
-            report = report::of(engine.ledger(), &run)?;
-        }
-        let mut document = value::into_map(json!(report));
-        let mut text = render::run::outcome(&report);
-        let mut exit = Exit::from(report.status);
-        if matches!(run.start.caller, Caller::Direct { .. }) && run.status().is_final() {
-            let action = troth_engine::direct::outcome_of_call(engine.ledger(), &run, View::Auto)?;
-            text = render::action::result(&action);
-            document.insert("call".into(), json!(action));
-        }
-        if self.audit && report.status.is_final() {
-            let audit = troth_engine::audit::audit_run(engine.ledger(), &run.id, &[])?;
-            text += &format!("\n{}", render::audit::text(&audit));
-            exit = if exit == Exit::Success { super::audit::exit(&audit) } else { exit };
-            document.insert("audit".into(), json!(audit));
-        }
-        console.answer(&document, |_| text)?;
-        Ok(exit)
     }
 }

@@ -34,6 +34,22 @@ fn describe(event: &Event, action: &str) -> String {
     match event {
         Event::RunStarted(start) => started(start),
         Event::RunResumed => "resumed".to_owned(),
+        Event::RunContinued => "goes on from the run that it retries".to_owned(),
+        Event::StepParked { wait, .. } => super::run::waiting(wait),
+        Event::SignalReceived { name, value } => {
+            format!("got the signal `{name}`: {}", value::preview(value))
+        }
+        Event::CallReplayed { call: again, .. } => {
+            format!("is given the earlier result of {}", call(again))
+        }
+        Event::Spent { spend, .. } => {
+            let cost =
+                spend.usage.cost_usd.map(|cost| format!(", {}", dollars(cost))).unwrap_or_default();
+            format!("spent {} tokens{cost}", spend.usage.tokens())
+        }
+        Event::AgentReported { report, .. } if report.salvaged.is_some() => {
+            "has the transcript of its interrupted process put on record".to_owned()
+        }
         Event::ActivityEntered { activity, via, .. } => match via {
             Via::Start | Via::Route(_) | Via::Agent => format!("→ {activity}"),
             Via::Error(step) => format!("→ {activity}, after `{step}` failed"),

@@ -4,7 +4,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::Serialize;
 use troth_analysis::Examined;
 pub(crate) use troth_analysis::findings::{Entry, entries};
-use troth_plan::{Finding, suggest::count};
+use troth_plan::{Finding, Severity, suggest::count};
 
 /// The JSON keys here are a promise.
 #[derive(Debug, Serialize)]
@@ -26,7 +26,11 @@ pub(crate) fn text(examined: &Examined) -> String {
 }
 
 fn group<'a>(examined: &'a Examined, finding: &'a Finding) -> Group<'a> {
-    let level = if finding.is_error() { Level::ERROR } else { Level::WARNING };
+    let level = match finding.severity {
+        Severity::Error => Level::ERROR,
+        Severity::Warning => Level::WARNING,
+        Severity::Note => Level::NOTE,
+    };
     let mut group =
         Group::with_title(level.primary_title(&finding.message).id(<&str>::from(finding.rule)));
     let related =
@@ -78,11 +82,13 @@ fn group<'a>(examined: &'a Examined, finding: &'a Finding) -> Group<'a> {
 
 /// `2 errors, 1 warning`
 pub(crate) fn tally(findings: &[&Finding]) -> String {
-    let errors = findings.iter().filter(|finding| finding.is_error()).count();
-    match (errors, findings.len() - errors) {
-        (0, 0) => "no findings".to_owned(),
-        (errors, 0) => count(errors, "error"),
-        (0, warnings) => count(warnings, "warning"),
-        (errors, warnings) => format!("{}, {}", count(errors, "error"), count(warnings, "warning")),
-    }
+    let tally = |severity: Severity| {
+        let found = findings.iter().filter(|finding| finding.severity == severity).count();
+        (found > 0).then(|| count(found, &severity.to_string()))
+    };
+    let parts: Vec<_> = [Severity::Error, Severity::Warning, Severity::Note]
+        .into_iter()
+        .filter_map(tally)
+        .collect();
+    if parts.is_empty() { "no findings".to_owned() } else { parts.join(", ") }
 }

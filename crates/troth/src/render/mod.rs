@@ -10,7 +10,7 @@ pub(crate) mod sarif;
 
 use comfy_table::{Table, presets::NOTHING};
 use jiff::{Timestamp, tz::TimeZone};
-pub(crate) use troth_analysis::words::{dollars, millis, path};
+pub(crate) use troth_analysis::words::{cost, dollars, millis, path};
 
 pub(crate) fn table<const N: usize>(
     header: [&str; N],

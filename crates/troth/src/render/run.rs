@@ -2,18 +2,21 @@
 
 use std::fmt::Write;
 
-use troth_engine::lists::{Inbox, RunSummary};
-use troth_machine::Status;
-use troth_plan::{Map, value};
+use troth_engine::{
+    lists::{Inbox, RunSummary},
+    retries::{Preview, Repeat},
+};
+use troth_machine::{Call, Status, WaitKind, WaitingFor};
+use troth_plan::{Map, suggest, value};
 use troth_runtime::report::{QuestionReport, RunReport};
 
-use super::{dollars, indent, millis, table, time};
+use super::{cost, dollars, indent, millis, table, time};
 
 /// How a run stands, and what to do next.
 pub(crate) fn outcome(report: &RunReport) -> String {
     let RunReport { run, workflow, .. } = report;
-    let cost = if report.cost_usd > 0.0 {
-        format!(", {}", dollars(report.cost_usd))
+    let cost = if report.cost_usd > 0.0 || !report.cost_known {
+        format!(", {}", cost(report.cost_usd, report.cost_known))
     } else {
         String::new()
     };
@@ -35,6 +38,18 @@ pub(crate) fn outcome(report: &RunReport) -> String {
     }
     for each in &report.questions {
         _ = write!(text, "\n{}Answer with: troth answer {} OPTION\n", question(each), each.id);
+    }
+    if let Some(wait) = &report.waiting_for {
+        _ = writeln!(text, "It {}", waiting(wait));
+        _ = match &wait.signal {
+            Some(name) => writeln!(text, "Send it with: troth signal {run} {name}"),
+            None => {
+                writeln!(text, "A `troth serve` continues it then, and so does: troth resume {run}")
+            }
+        };
+    }
+    if let Some(command) = &report.continue_with {
+        _ = writeln!(text, "Continue it with: {command}");
     }
     match report.status {
         Status::Running if report.caller == troth_machine::Caller::Attached => {
@@ -66,6 +81,7 @@ pub(crate) fn details(report: &RunReport) -> String {
     _ = writeln!(text, "\nStarted     {} by {}", time(report.started_at), report.started_by);
     _ = writeln!(text, "Definition  {}", troth_plan::digest::short(&report.digest));
     _ = writeln!(text, "Path        {}", value::clip(&report.path.join(" → "), 2000));
+    report.retry_of.iter().for_each(|old| _ = writeln!(text, "Retry of    {old}"));
     for note in &report.decisions {
         _ = writeln!(text, "Decision    {} is {}: {}", note.id, note.state, note.outcome);
     }
@@ -94,6 +110,42 @@ pub(crate) fn details(report: &RunReport) -> String {
     text
 }
 
+/// What follows a subject, such as "it".
+pub(crate) fn waiting(WaitingFor { kind, until, reason, .. }: &WaitingFor) -> String {
+    let until = until.map(|until| format!(" until {}", time(until))).unwrap_or_default();
+    match kind {
+        WaitKind::Timer => format!("waits{until}"),
+        WaitKind::Signal => format!("waits{until} for {reason}"),
+        WaitKind::Provider | WaitKind::Budget => format!("waits{until}, since {reason}"),
+    }
+}
+
+pub(crate) fn retry(preview: &Preview) -> String {
+    let place = match preview.steps.as_slice() {
+        [] => format!("the routes of `{}`", preview.activity),
+        steps => suggest::list(steps),
+    };
+    let mut text = format!("A retry of run {} goes on at {place}.\n", preview.retry_of);
+    if !preview.repeats.is_empty() {
+        text += "These effects will be repeated, and only what they did to a worktree is undone:\n";
+    }
+    for Repeat { step, capability, args } in &preview.repeats {
+        _ = writeln!(
+            text,
+            "  {step}  {}",
+            super::events::call(&Call::new(capability.clone(), args.clone()))
+        );
+    }
+    if !preview.in_doubt.is_empty() {
+        _ = writeln!(
+            text,
+            "It asks first about what may have taken effect: {}",
+            suggest::list(&preview.in_doubt)
+        );
+    }
+    text
+}
+
 pub(crate) fn list(runs: &[RunSummary]) -> String {
     if runs.is_empty() {
         return "There are no runs.".to_owned();
@@ -105,7 +157,7 @@ pub(crate) fn list(runs: &[RunSummary]) -> String {
             status(each.status, each.interrupted),
             time(each.started_at),
             millis(each.duration_ms),
-            dollars(each.cost_usd),
+            cost(each.cost_usd, each.cost_known),
         ]
     };
     table(["RUN", "WORKFLOW", "STATUS", "STARTED", "TOOK", "COST"], runs.iter().map(row))

@@ -187,21 +187,37 @@ fn every_operation_answers_as_the_openapi_document_says() {
         (site.once(&start(&site), "waiting"), propose(&project, SHRINK), propose(&project, SHRINK));
     site.api(200, &format!("POST /questions/{decision}/answer"), json!({ "option": "change" }));
     let cancelled = start(&site);
+    let other = |name: &str, step: &str, status| {
+        project.write(
+            &format!("{name}.troth.yaml"),
+            &format!("{{ workflow: {name}, activities: {{ a: {{ steps: [{step}] }} }} }}"),
+        );
+        site.once(&site.api(201, "POST /runs", json!({ "workflow": name })), status)
+    };
+    let failed = other("failing", "{ id: s, run: ['false'] }", "failed");
+    let signalled = other("signalled", "{ id: s, wait: { signal: go } }", "waiting");
 
     let document = site.get("/openapi.json");
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
             let last = path.rsplit('/').next().unwrap();
+            let run = match last {
+                "cancel" => &cancelled,
+                "retry" => &failed,
+                "{signal}" => &signalled,
+                _ => &finished,
+            };
             let concrete = path["/api/v1".len()..]
-                .replace("{run}", id(if last == "cancel" { &cancelled } else { &finished }))
+                .replace("{run}", id(run))
+                .replace("{signal}", "go")
                 .replace("{decision}", if last == "withdraw" { &withdrawn } else { &decision })
                 .replace("{question}", question(&waiting))
                 .replace("{workflow}", "flow")
                 .replace("{number}", "0");
-            let body = if last == "answer" {
-                json!({ "option": "go" })
-            } else {
-                json!({ "workflow": "flow" })
+            let body = match last {
+                "answer" => json!({ "option": "go" }),
+                "retry" | "{signal}" => json!({}),
+                _ => json!({ "workflow": "flow" }),
             };
             let (status, response) =
                 operation["responses"].as_object().unwrap().iter().next().unwrap();

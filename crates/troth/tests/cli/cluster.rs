@@ -254,3 +254,30 @@ fn the_development_script_gives_a_working_cluster() {
         );
     });
 }
+
+#[test]
+fn a_wait_holds_no_slot_and_signals_and_retries_reach_the_workers() {
+    isolated(|| {
+        let agent = r#"[ -e tried-$0 ] || { touch tried-$0; echo "{\"retry_at\": \"$(date -u -d '3 seconds' +%FT%TZ)\"}"; exit 75; }"#;
+        let steps = "steps: [{ id: work, agent: Go. }, { id: nap, wait: 1s }, { id: ci, wait: { signal: ci } }, { id: last, run: [test, -e, mended] }]";
+        let project = Project::with_flow(&one_activity("limits: { wait: 1h }", steps)).file(
+            "troth.yaml",
+            &format!(
+                "budget: {{ cost_usd: 1, per: 1d }}\nagents: {{ default: {{ command: {} }} }}",
+                json!(["sh", "-c", agent, "once"])
+            ),
+        );
+        let cluster = Cluster::new(project, "8s");
+        let (project, _worker) = (&cluster.project, cluster.worker("a", &["--slots", "1"]));
+        let runs = [(); 3].map(|()| project.json(3, &["run", FLOW, "--detach"]));
+        for run in &runs {
+            eventually("it waits for its signal", || {
+                project.json(0, &["show", id(run)])["waiting_for"]["kind"] == "signal"
+            });
+        }
+        assert_eq!(project.events(id(&runs[0]), "step_parked")[0]["wait"]["kind"], "provider");
+        project.json(1, &["signal", id(&runs[2]), "ci"]);
+        project.write("mended", "");
+        project.assert_audit_passes(&project.json(0, &["retry", id(&runs[2])]));
+    });
+}

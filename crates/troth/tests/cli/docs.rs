@@ -3,7 +3,7 @@
 use std::fs;
 
 use strum::VariantArray;
-use troth_plan::Rule;
+use troth_plan::{Rule, Severity};
 
 use crate::support::*;
 
@@ -45,15 +45,18 @@ fn every_rule_has_an_example_that_fires_and_a_near_miss_that_does_not() {
         let [failing, fixed] = yaml_blocks(section)[..] else {
             panic!("{rule} needs two examples")
         };
-        let findings =
-            Project::with_flow(&around(failing)).json(1, &["check", "--strict"])["findings"]
-                .clone();
+        let project = |activities| {
+            Project::with_flow(&around(activities))
+                .file("troth.yaml", "agents: { script: { command: [sh] } }")
+        };
+        let code = i32::from(rule.severity() != Severity::Note);
+        let findings = project(failing).json(code, &["check", "--strict"])["findings"].clone();
         assert_eq!(each(&findings, "rule"), [rule.to_string()], "{findings:#}");
         assert_has(
             section.lines().nth(2).unwrap(),
             &format!(" {}:", text(&findings[0]["severity"])),
         );
-        Project::with_flow(&around(fixed)).troth(&["check", "--strict"]).exits(0);
+        project(fixed).troth(&["check", "--strict"]).exits(0).says("no findings");
         assert_fits_schema("workflow", &around(fixed));
     }
 }
@@ -76,6 +79,15 @@ fn the_manual_s_workflow_and_the_examples_are_clean() {
 fn the_agents_example_is_a_sound_project() {
     let project = Project::new().file("troth.yaml", yaml_blocks(&page("agents.md"))[0]);
     project.troth(&["check", "--strict"]).exits(0);
+}
+
+#[test]
+fn the_overnight_examples_are_sound() {
+    let page = page("overnight.md");
+    let [flow, settings] = yaml_blocks(&page)[..] else { panic!("it needs two examples") };
+    Project::with_flow(flow).file("troth.yaml", settings).troth(&["check", "--strict"]).exits(0);
+    assert_fits_schema("workflow", flow);
+    assert_fits_schema("project", settings);
 }
 
 #[test]

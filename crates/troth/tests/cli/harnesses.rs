@@ -1,7 +1,7 @@
 //! The real `claude` and `codex`, with only the model scripted. Each runs with an empty home, a
 //! cleared environment, a dummy key and no network but its own loopback.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, process::Command};
 
 use crate::support::*;
 
@@ -20,7 +20,7 @@ pub(crate) struct Harness {
 impl Harness {
     /// Each harness, on a workflow whose one agent step has these further keys.
     pub(crate) fn both(keys: &str) -> Vec<Self> {
-        if !has_bubblewrap() || tool("bin/claude").is_none() || tool("bin/codex").is_none() {
+        if !has_clients() {
             return Vec::new();
         }
         let step = format!(
@@ -47,25 +47,8 @@ impl Harness {
 
     #[track_caller]
     pub(crate) fn json(&self, code: i32, script: Value, args: &[&str]) -> Value {
-        std::fs::create_dir_all(self.beside("home")).unwrap();
-        let mut command = self.project.program("bwrap");
-        command
-            .env_clear()
-            .env("HOME", self.beside("home"))
-            .env("TROTH_HOME", &self.project.home)
-            .env("USER", "ana");
-        command.env("PATH", format!("{}:/usr/bin:/bin", tools().join("bin").display()));
-        command.args([
-            "--dev-bind",
-            "/",
-            "/",
-            "--unshare-net",
-            "--die-with-parent",
-            "python3",
-            &fixture("scripted_model.py"),
-            &script.to_string(),
-            TROTH,
-        ]);
+        let mut command = apart(&self.project, "scripted_model.py");
+        command.args([&script.to_string(), TROTH]);
         Ran::from(command.args(args).arg("--json").output().unwrap()).exits(code).json()
     }
 
@@ -85,6 +68,30 @@ impl Harness {
             json!({ "own": "exec_command", "args": { "cmd": command } })
         }
     }
+}
+
+pub(crate) fn has_clients() -> bool {
+    has_bubblewrap() && tool("bin/claude").is_some() && tool("bin/codex").is_some()
+}
+
+/// Runs a fixture with a home, an environment and a network of its own.
+pub(crate) fn apart(project: &Project, script: &str) -> Command {
+    let home = project.root.with_file_name("home");
+    std::fs::create_dir_all(&home).unwrap();
+    let mut command = project.program("bwrap");
+    command.env_clear().env("HOME", home).env("TROTH_HOME", &project.home).env("USER", "ana");
+    command.env("PATH", format!("{}:/usr/bin:/bin", tools().join("bin").display()));
+    command.args([
+        "--dev-bind",
+        "/",
+        "/",
+        "--unshare-net",
+        "--die-with-parent",
+        "python3",
+        "-B",
+        &fixture(script),
+    ]);
+    command
 }
 
 pub(crate) fn call(capability: &str, args: Value) -> Value {

@@ -25,6 +25,7 @@ mod install;
 mod lanes;
 mod ledger;
 mod mcp_http;
+mod night;
 mod ordinary_files;
 mod processes;
 mod questions;

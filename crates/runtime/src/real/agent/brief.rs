@@ -19,7 +19,8 @@ pub(super) fn task(run: &Run, site: &Site, args: &Map) -> Value {
         "variables": run.contract_variables(site),
         "returns": returns_schema(run, site),
         "tools": capabilities(run, site),
-        "answers": run.answers(site).iter().map(answer).collect::<Vec<_>>(),
+        "interrupted": run.interruption(site),
+    "answers": run.answers(site).iter().map(answer).collect::<Vec<_>>(),
         "workdir": std::path::Path::new(&run.start.places.workdir).join(args.get("cwd").and_then(Value::as_str).unwrap_or_default()),
     })
 }
@@ -47,10 +48,14 @@ fn capabilities(run: &Run, site: &Site) -> Vec<Value> {
 
 pub fn answer((question, answer): &(Question, Answer)) -> Value {
     let next = match (question.kind, answer.option.as_str()) {
-        (QuestionKind::Approval, option::APPROVE)
-            if question.call.as_ref().is_some_and(|call| call.agent.is_some()) =>
-        {
+        (QuestionKind::Approval, option::APPROVE) if question.is_of_agent() => {
             Some("Make that call again, with the same arguments. It has not been made yet.")
+        }
+        (QuestionKind::InDoubt, option::RETRY) if question.is_of_agent() => {
+            Some("That call did not take effect. Make it again if you need it.")
+        }
+        (QuestionKind::InDoubt, option::DONE) if question.is_of_agent() => {
+            Some("That call took effect. Do not make it again.")
         }
         (QuestionKind::Approval, option::DENY) => Some("Do not make that call again."),
         _ => None,
@@ -58,10 +63,24 @@ pub fn answer((question, answer): &(Question, Answer)) -> Value {
     json!({ "question": question.text, "option": answer.option, "note": answer.note, "by": answer.by, "next": next })
 }
 
-/// The task as a message to a model. One that `knows_task` is only told what it waited for.
-pub(super) fn message(run: &Run, site: &Site, args: &Map, knows_task: bool) -> String {
+/// The task as a message to a model. One that ended its turn to wait is only told what it waited for.
+pub(super) fn message(
+    run: &Run,
+    site: &Site,
+    args: &Map,
+    has_conversation: bool,
+    is_continued: bool,
+) -> String {
     let mut text = String::new();
-    if knows_task {
+    let interruption = run.interruption(site).filter(|_| has_conversation);
+    if let Some(reason) = interruption {
+        _ = writeln!(
+            text,
+            "You were interrupted ({}). Go on from where you were, and do not repeat what is done. Your task, again:\n",
+            value::clip(reason, LONGEST_VALUE)
+        );
+    }
+    if has_conversation && is_continued && interruption.is_none() {
         text += "The wait is over. Go on with your task, and repeat any call that was waiting.\n";
     } else {
         _ = writeln!(
@@ -81,11 +100,7 @@ pub(super) fn message(run: &Run, site: &Site, args: &Map, knows_task: bool) -> S
             _ = writeln!(text, "With Troth's `call` tool you may use: {capability}");
         }
     }
-    for each in run
-        .answers(site)
-        .iter()
-        .filter(|(question, _)| question.call.as_ref().is_some_and(|call| call.agent.is_some()))
-    {
+    for each in run.answers(site).iter().filter(|(question, _)| question.is_of_agent()) {
         _ = writeln!(text, "A person has answered: {}", answer(each));
     }
     if !run.returns(site).is_empty() {

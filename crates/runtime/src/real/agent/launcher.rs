@@ -6,7 +6,7 @@ use serde_json::json;
 use troth_agent::link::{self, Link};
 use troth_drivers::command;
 use troth_gate::{Permit, effect::Setting};
-use troth_machine::{AgentReport, Command, Outcome};
+use troth_machine::Outcome;
 use troth_plan::{Agent, Map};
 use troth_sandbox::Confinement;
 use troth_sys::process::Program;
@@ -39,8 +39,8 @@ impl Launcher<'_> {
         link.serve_during(tools, || work(&launcher))
     }
 
-    /// The agent's process and whether it is confined, or how the step ends without one.
-    pub(super) fn process(&self, arguments: &[String]) -> Result<(Program, bool), Outcome> {
+    /// The agent's program, or how the step ends without one.
+    pub(super) fn program(&self, arguments: &[String]) -> Result<Program, Outcome> {
         let (name, client) = (
             self.tools.agent,
             troth_agent::harness(self.agent.harness).map(|harness| harness.client()),
@@ -62,6 +62,12 @@ impl Launcher<'_> {
             )));
         }
         process.env(link::VARIABLE, &self.token).env(STEP_HOME, self.tools.ledger().home.path());
+        Ok(process)
+    }
+
+    /// The program inside its walls, and whether it has any.
+    pub(super) fn confine(&self, process: Program) -> Result<(Program, bool), Outcome> {
+        let name = self.tools.agent;
         match (self.agent.confine != Some(false)).then(|| self.confinement().wrap(&process)) {
             Some(Ok(confined)) => Ok((confined, true)),
             Some(Err(cause)) if self.agent.confine == Some(true) => Err(Outcome::Stalled(format!(
@@ -69,12 +75,6 @@ impl Launcher<'_> {
             ))),
             _ => Ok((process, false)),
         }
-    }
-
-    pub(super) fn report(&self, report: AgentReport) -> Result<()> {
-        let at = self.tools.at;
-        let command = Command::Report { site: at.site.clone(), report };
-        at.turn.transact(|journal| journal.apply(&command, at.turn.now()))
     }
 
     fn confinement(&self) -> Confinement {

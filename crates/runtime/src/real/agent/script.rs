@@ -1,11 +1,14 @@
 //! An agent that is any command: the task as JSON on stdin, and its returns as JSON on stdout.
 
 use troth_drivers::command;
-use troth_machine::{AgentReport, Outcome};
-use troth_plan::{ExitCodes, Map, Value, value};
+use troth_machine::{AgentReport, Failure, Outcome, Run, Setback, SetbackKind};
+use troth_plan::{ExitCodes, Map, Value, duration, value};
 
 use super::{brief, launcher::Launcher};
 use crate::{Error, Result};
+
+/// `EX_TEMPFAIL`
+const TRY_AGAIN: i64 = 75;
 
 pub(super) fn run(launcher: &Launcher<'_>) -> Result<Outcome> {
     let Launcher { tools, agent, permit, setting, .. } = *launcher;
@@ -13,10 +16,11 @@ pub(super) fn run(launcher: &Launcher<'_>) -> Result<Outcome> {
         let mut task =
             value::into_map(tools.at.inspect(|run| brief::task(run, tools.at.site, permit.args())));
         task.extend(tools.last_refusal().map(|refusal| ("correction".to_owned(), refusal.into())));
-        let (process, confined) = match launcher.process(&agent.args) {
-            Ok(prepared) => prepared,
-            Err(outcome) => return Ok(outcome),
-        };
+        let (process, confined) =
+            match launcher.program(&agent.args).and_then(|program| launcher.confine(program)) {
+                Ok(prepared) => prepared,
+                Err(outcome) => return Ok(outcome),
+            };
         let ended = command::complete(
             &process,
             &format!("agent `{}`", tools.agent),
@@ -24,16 +28,19 @@ pub(super) fn run(launcher: &Launcher<'_>) -> Result<Outcome> {
             &ExitCodes::default(),
             setting,
         );
-        launcher.report(AgentReport {
+        tools.report(AgentReport {
             harness: agent.harness.to_string(),
             confined,
             conversation: tools.at.site.to_string(),
             ..AgentReport::default()
         })?;
         let reply = match (tools.conclusion()?, ended) {
-            (Some(outcome @ (Outcome::Suspended { .. } | Outcome::Failed(_))), _)
-            | (Some(outcome), Ok(_)) => return Ok(outcome),
-            (_, Err(failure)) => return Ok(failure.into()),
+            (Some(outcome), _) => return Ok(outcome),
+            (_, Err(failure)) => {
+                return Ok(setback(tools.agent, &failure)
+                    .filter(|_| tools.at.inspect(Run::waits_out_trouble))
+                    .map_or_else(|| failure.into(), Outcome::SetBack));
+            }
             (None, Ok(output)) => output.value,
         };
         let printed = reply.get("stdout").and_then(Value::as_str).map(str::trim);
@@ -56,4 +63,21 @@ pub(super) fn run(launcher: &Launcher<'_>) -> Result<Outcome> {
             return Ok(outcome);
         }
     }
+}
+
+/// It exited with [`TRY_AGAIN`], and may have printed `{ "retry_at": TIMESTAMP, "reason": TEXT }`.
+fn setback(agent: &str, failure: &Failure) -> Option<Setback> {
+    failure.details.get("exit_code").filter(|code| **code == TRY_AGAIN)?;
+    let printed: Value =
+        serde_json::from_str(failure.details.get("stdout")?.as_str()?).unwrap_or_default();
+    let text = |key| printed.get(key).and_then(Value::as_str);
+    let until = text("retry_at").and_then(|time| duration::parse_time(time).ok());
+    Some(Setback {
+        kind: if until.is_some() { SetbackKind::UsageLimit } else { SetbackKind::Overload },
+        reason: text("reason").map_or_else(
+            || failure.message.clone(),
+            |reason| format!("agent `{agent}`: {}", value::clip(reason, 300)),
+        ),
+        until,
+    })
 }

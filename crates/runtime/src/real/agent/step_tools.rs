@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 use troth_gate::firewall::{self, Query, View};
 use troth_machine::{
-    Call, Command, Event, FailureKind, NamedCall, Outcome, Principal, Run, Source, Trace,
+    AgentReport, Call, Command, Event, FailureKind, NamedCall, Outcome, Principal, Run, Source,
+    Trace,
 };
 use troth_mcp::host::{Tool, ToolResult, ToolUse, Tools};
 use troth_plan::{EffectId, Map, RunId, Value, builtin, value};
@@ -33,6 +34,8 @@ enum Admitted {
     Now(Box<Launch>),
     /// Under the same `request_id`, and ended by this event.
     Before(Option<u64>),
+    /// By a process that died before it had the result, which this run and event hold.
+    Unseen(RunId, u64),
     OnceAnswered,
     Never(Error),
 }
@@ -42,6 +45,7 @@ struct State {
     submitted: Option<Map>,
     refusals: Vec<String>,
     is_waiting: bool,
+    calls_in_progress: usize,
     awaited_child: Option<RunId>,
     /// A fault of the engine, which is not the agent's to hear of.
     fault: Option<Error>,
@@ -51,7 +55,28 @@ struct State {
 
 impl<'a> StepTools<'a> {
     pub(super) fn new(at: Performing<'a>, agent: &'a str) -> Self {
-        Self { at, agent, stop: Stop::default(), state: Mutex::default() }
+        let submitted =
+            at.inspect(|run| run.check_returns(at.site, run.submitted(at.site)?.clone()).ok());
+        Self {
+            at,
+            agent,
+            stop: Stop::default(),
+            state: Mutex::new(State { submitted, ..State::default() }),
+        }
+    }
+
+    pub(super) fn has_submitted(&self) -> bool {
+        self.state.lock().submitted.is_some()
+    }
+
+    pub(super) fn is_calling(&self) -> bool {
+        self.state.lock().calls_in_progress > 0
+    }
+
+    /// Ends the step, for a fault of the engine.
+    pub(super) fn give_up(&self, fault: Error) {
+        self.state.lock().fault = Some(fault);
+        self.stop.request();
     }
 
     pub(super) fn ledger(&self) -> &'a Ledger {
@@ -80,6 +105,12 @@ impl<'a> StepTools<'a> {
         })
     }
 
+    pub(super) fn report(&self, report: AgentReport) -> Result<()> {
+        let at = self.at;
+        let command = Command::Report { site: at.site.clone(), report };
+        at.turn.transact(|journal| journal.apply(&command, at.turn.now()))
+    }
+
     pub(super) fn last_refusal(&self) -> Option<String> {
         self.state.lock().refusals.last().cloned()
     }
@@ -96,6 +127,7 @@ impl<'a> StepTools<'a> {
         }
         let mut args = tool_use.args.clone();
         self.at.setting.secrets.mask_map(&mut args);
+        self.state.lock().calls_in_progress += 1;
         let result = match Error::catching(|| self.dispatch(tool_use, args)) {
             Ok(value) => ToolResult::Done(value),
             Err(
@@ -106,12 +138,13 @@ impl<'a> StepTools<'a> {
                 | Error::Refused(_)),
             ) => ToolResult::Refused(error.to_string()),
             Err(fault) => {
-                self.state.lock().fault = Some(fault);
-                self.stop.request();
+                self.give_up(fault);
                 ToolResult::Refused("Troth cannot go on with this step. Stop now.".to_owned())
             }
         };
-        self.state.lock().results.extend(key.map(|key| (key, result.clone())));
+        let mut state = self.state.lock();
+        state.calls_in_progress -= 1;
+        state.results.extend(key.map(|key| (key, result.clone())));
         result
     }
 
@@ -179,6 +212,18 @@ impl<'a> StepTools<'a> {
             if let Some(earlier) = self.earlier(journal.run(), &call)? {
                 return Ok(Admitted::Before(earlier.ended));
             }
+            let mut unseen = journal.run().unseen_calls(at.site).iter();
+            if let Some(made) = unseen.find(|made| made.call.is_same_request(&call)).cloned() {
+                let replay =
+                    Command::Replay { site: at.site.clone(), call: Box::new(call.clone()) };
+                journal.apply_as(
+                    Source::Agent,
+                    Principal::Agent(self.agent.to_owned()),
+                    &replay,
+                    turn.now(),
+                )?;
+                return Ok(Admitted::Unseen(made.run, made.ended));
+            }
             let seq = journal.run().length;
             Ok(
                 match (
@@ -197,6 +242,13 @@ impl<'a> StepTools<'a> {
             Admitted::Now(launch) => *launch,
             Admitted::Never(refusal) => return Err(refusal),
             Admitted::OnceAnswered => return Err(self.wait(None)),
+            Admitted::Unseen(run, ended) => {
+                let records = self.ledger().records_in(&run, ended..ended + 1)?;
+                let value = records.iter().find_map(|record| record.event.trace()?.value.as_ref());
+                let result = firewall::view(value.unwrap_or(&Value::Null), fields.as_deref(), view);
+                let note = "You made this call just before you were interrupted, and this was its result. It has not been made twice.";
+                return Ok(json!({ "result": result, "note": note }));
+            }
             Admitted::Before(ended) => {
                 let end =
                     ended.map(|seq| self.ledger().records_in(&run, seq..seq + 1)).transpose()?;
@@ -244,7 +296,7 @@ impl<'a> StepTools<'a> {
     fn wait(&self, child: Option<RunId>) -> Error {
         let mut state = self.state.lock();
         (state.is_waiting, state.awaited_child) = (true, child.or(state.awaited_child.take()));
-        Error::Denied("A person has been asked, and this has not been done yet. End your turn now, without submitting; you will be resumed with the answer.".to_owned())
+        Error::Denied("A person has been asked, or a workflow is waiting, and this has not been done yet. End your turn now, without submitting; you will be resumed with the answer.".to_owned())
     }
 
     fn expand(&self, handle: &str, query: &Query) -> Result<Value> {

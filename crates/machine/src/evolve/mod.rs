@@ -1,10 +1,16 @@
 //! Folds an event into a run. It evaluates nothing, so a stored run always folds the same way.
 
-use troth_plan::{Map, StepKind};
+mod agent;
+mod spending;
+mod waits;
 
+use jiff::Timestamp;
+use troth_plan::{Map, StepKind, builtin};
+
+pub(crate) use self::agent::{can_continue, interrupt};
 use crate::{
     Answer, Call, Cause, Event, NamedCall, QuestionKind, Record, Recovery, Run, Site, Source,
-    Status, Used, Via, option,
+    Status, Via, option,
     run::Phase,
     strand::{Bodies, State, Strand, StrandId},
 };
@@ -13,7 +19,10 @@ const MOST_WARNINGS: usize = 100;
 
 pub fn evolve(run: &mut Run, record: &Record) {
     // Only the process that drives a run can tell that it was at work until now.
-    let is_own = !matches!(record.event, Event::RunResumed | Event::QuestionAnswered(_));
+    let is_own = !matches!(
+        record.event,
+        Event::RunResumed | Event::QuestionAnswered(_) | Event::SignalReceived { .. }
+    );
     if is_own && run.status() == Status::Running {
         run.worked += run.since_update(record.at);
     }
@@ -27,10 +36,23 @@ pub fn evolve(run: &mut Run, record: &Record) {
     match &record.event {
         Event::RunStarted(_) => {}
         Event::RunResumed => {
-            let in_flight =
-                run.strands.values_mut().filter(|strand| matches!(strand.state, State::Calling));
-            in_flight.for_each(|strand| strand.state = State::Interrupted);
+            let (project, waits) = (run.definition.project.clone(), run.waits_out_trouble());
+            for strand in
+                run.strands.values_mut().filter(|strand| matches!(strand.state, State::Calling))
+            {
+                strand.state = State::Interrupted;
+                if strand.history.agent.submitted.is_some()
+                    || (waits && can_continue(&project, strand))
+                {
+                    strand.history.agent.lost.extend(strand.history.agent.process.take());
+                    interrupt(&mut strand.history, "Troth or its machine stopped");
+                } else {
+                    strand.history.agent.interruption = None;
+                }
+            }
         }
+        Event::RunContinued => crate::inherit::take_over(run),
+        Event::SignalReceived { name, value } => waits::signal(run, name, value, record.at),
         Event::ActivityEntered { activity, visit, via } => enter(run, activity, *visit, via),
         Event::QuestionAsked(question) if run.is_delegated() => {
             run.asked += 1;
@@ -65,7 +87,7 @@ pub fn evolve(run: &mut Run, record: &Record) {
             run.lingering.clear();
             run.questions.clear();
         }
-        event => _ = at_step(run, event),
+        event => _ = at_step(run, event, record.at),
     }
     run.length += 1;
 }
@@ -79,7 +101,8 @@ fn enter(run: &mut Run, activity: &str, visit: u32, via: &Via) {
         return run.checkpoints.clear();
     }
     let block = run.activity().map(|activity| activity.steps.clone()).unwrap_or_default();
-    run.strands = [(run.length, Strand { block, ..Strand::default() })].into();
+    run.strands.clear();
+    run.add_strand(Strand { block, ..Strand::default() });
     if *via == Via::Finally {
         (run.phase, run.is_in_finally, run.steps, run.idle_moves) = (Phase::Working, true, 0, 0);
     }
@@ -95,7 +118,7 @@ fn end(run: &mut Run, status: Status, phase: Phase, error: Option<String>) {
 }
 
 /// The first reason to stop stands, except that anything outweighs completing.
-fn settle_on(run: &mut Run, status: Status, error: Option<String>) {
+pub(crate) fn settle_on(run: &mut Run, status: Status, error: Option<String>) {
     if run.ending.is_none_or(|ending| ending == Status::Completed) {
         (run.ending, run.error) = (Some(status), error);
         if let Some(fact) = run.facts.get_mut("status") {
@@ -110,7 +133,7 @@ fn settle_on(run: &mut Run, status: Status, error: Option<String>) {
     }
 }
 
-fn at_step(run: &mut Run, event: &Event) -> Option<()> {
+fn at_step(run: &mut Run, event: &Event, at: Timestamp) -> Option<()> {
     let site = event.site()?;
     let (id, strand) = run.strand_at(site)?;
     let begins = !strand.history.has_begun && !matches!(event, Event::StepSkipped { .. });
@@ -118,7 +141,7 @@ fn at_step(run: &mut Run, event: &Event) -> Option<()> {
         (run.steps, run.idle_moves) = (run.steps + 1, 0);
     }
     if let Some(trace) = event.trace() {
-        add_child_costs(run, site, &trace.inner);
+        spending::end_of_call(run, id, site, trace);
         add_warnings(run, site, &trace.warnings);
     }
     if let Some(writes) = event.writes() {
@@ -136,31 +159,34 @@ fn at_step(run: &mut Run, event: &Event) -> Option<()> {
         Event::CallStarted { call, .. } => {
             start_call(strand, call, run.length);
             run.children.extend(call.child.clone());
+            if call.capability != builtin::ECHO {
+                run.last_effect = run.length;
+            }
             *run.used.calls.entry(call.capability.clone()).or_default() +=
                 u64::from(!call.continues);
         }
         Event::CallFinished { trace, .. } => {
-            let call = strand.history.open_calls.remove(&trace.call)?;
-            if let Some(named) =
-                call.request_id.as_ref().and_then(|id| strand.history.requests.get_mut(id))
-            {
-                named.ended = Some(run.length);
-            }
-            strand.history.finished_calls.extend(call.child.is_some().then_some(call));
+            agent::finish_call(&mut strand.history, trace, (&run.id, run.length))?
         }
-        Event::AgentReported { report, .. } => {
-            let spending = run.spending.entry(site.path()).or_default();
-            spending.visits += 1;
-            spending.usage += report.usage;
-            strand.history.usage += report.usage;
-            run.used.cost_usd += report.usage.cost_usd.unwrap_or_default();
-            let session = run.conversations.entry(report.conversation.clone()).or_default();
-            session.usage += report.usage;
-            session.id = report.session.clone().or(session.id.take());
+        Event::CallReplayed { call, .. } => {
+            let unseen = &mut strand.history.agent.unseen;
+            unseen.remove(unseen.iter().position(|each| each.call.is_same_request(call))?);
+        }
+        Event::ReturnsSubmitted { values, refusal: None, .. } => {
+            strand.history.agent.submitted = Some(values.clone())
+        }
+        Event::Spent { by, spend, .. } => spending::add(run, id, site, by, spend)?,
+        Event::AgentReported { report, .. } => spending::report(run, id, site, report)?,
+        Event::StepParked { wait, setback, trace, .. } => {
+            if let Some(setback) = setback {
+                agent::set_back(&mut strand.history, *setback, wait, trace.as_deref());
+            }
+            waits::park(run, id, wait, at)?;
         }
         Event::StepSuspended { child, .. } => {
             run.children.extend(child.clone());
             strand.history.is_suspended = true;
+            (strand.history.agent.submitted, strand.history.agent.interruption) = (None, None);
             strand.state = State::Waiting(child.clone());
             release(run, id, site);
         }
@@ -171,17 +197,26 @@ fn at_step(run: &mut Run, event: &Event) -> Option<()> {
         Event::StepFailed { failure, then, .. } => {
             run.questions.retain(|question| question.site != *site);
             strand.history.last_error.clone_from(&failure.message);
+            strand.history.is_in_doubt |= failure.in_doubt;
             run.is_in_doubt |= failure.in_doubt && !matches!(then, Recovery::Retry { .. });
             match then {
                 Recovery::Retry { at } => {
                     strand.state = State::Backoff(*at);
                     strand.history.failures += 1;
                     (strand.history.call, strand.history.is_suspended) = (None, false);
+                    (
+                        strand.history.is_in_doubt,
+                        strand.history.earlier_children,
+                        strand.history.agent,
+                    ) = Default::default();
                 }
                 Recovery::Handled { to: Some(to), .. } => strand.state = State::Leaving(to.clone()),
                 Recovery::Handled { to: None, .. } => strand.advance(),
                 Recovery::Fatal => {
-                    strand.state = State::Failed;
+                    // A retry goes on with the bodies that it had begun.
+                    if !matches!(strand.state, State::Open(_)) {
+                        strand.state = State::Failed;
+                    }
                     end(
                         run,
                         Status::Failed,
@@ -192,14 +227,17 @@ fn at_step(run: &mut Run, event: &Event) -> Option<()> {
             }
         }
         Event::QuestionAsked(question) => {
-            if question.call.as_ref().is_none_or(|call| call.agent.is_none()) {
+            let is_doubt = question.kind == QuestionKind::InDoubt;
+            if is_doubt || !question.is_of_agent() {
                 strand.state = State::Waiting(None);
             }
+            strand.history.is_in_doubt |= is_doubt && !question.stalled && !question.is_of_agent();
             run.asked += 1;
             run.questions.extend((run.phase == Phase::Working).then(|| (**question).clone()));
         }
         _ => {}
     }
+    waits::recount(run, id);
     Some(())
 }
 
@@ -226,6 +264,9 @@ fn start_call(strand: &mut Strand, call: &Call, seq: u64) {
         // Reattaching to a child run after a crash is the same call too.
         (history.call, history.is_suspended) = (Some(Box::new(call.clone())), call.child.is_some());
         strand.state = State::Calling;
+        history.is_in_doubt = false;
+        history.agent.process = Some(seq);
+        history.agent.submitted.take_if(|_| history.agent.interruption.is_none());
     }
 }
 
@@ -253,11 +294,17 @@ fn answered(run: &mut Run, answer: &Answer) -> Option<()> {
     let is_approved = question.kind == QuestionKind::Approval && answer.option == option::APPROVE;
     let is_retried = question.kind == QuestionKind::InDoubt && answer.option == option::RETRY;
     strand.history.approvals.extend(question.call.as_deref().filter(|_| is_approved).cloned());
-    if question.call.as_ref().is_none_or(|call| call.agent.is_none()) {
+    if !question.is_of_agent() {
         strand.state = if is_approved || is_retried { State::Ready } else { State::Answered };
+        strand.history.is_in_doubt &= !is_retried;
+    } else if question.kind == QuestionKind::InDoubt && answer.option == option::FAIL {
+        strand.state = State::Answered;
+    } else if question.kind == QuestionKind::InDoubt {
+        strand.history.agent.doubts.pop();
     }
     strand.history.answers.push((question, answer.clone()));
     release(run, id, &site);
+    waits::recount(run, id);
     Some(())
 }
 
@@ -285,7 +332,7 @@ fn start_body(run: &mut Run, id: StrandId, index: u64) -> Option<()> {
         body.element = each.item.as_ref().map(|item| (item.name.clone(), element));
         body.overlay = each.concurrency.map(|_| Map::new());
     }
-    run.strands.insert(run.length, body);
+    run.add_strand(body);
     Some(())
 }
 
@@ -316,18 +363,6 @@ fn write(run: &mut Run, id: StrandId, writes: Map) {
     let owner = chain.find(|id| run.strands.get(id).is_some_and(|strand| strand.overlay.is_some()));
     let overlay = owner.and_then(|owner| run.strands.get_mut(&owner)?.overlay.as_mut());
     overlay.unwrap_or(&mut run.variables).extend(writes);
-}
-
-fn add_child_costs(run: &mut Run, site: &Site, inner: &Used) {
-    for (capability, count) in &inner.calls {
-        *run.used.calls.entry(capability.clone()).or_default() += count;
-    }
-    if inner.cost_usd > 0.0 {
-        run.used.cost_usd += inner.cost_usd;
-        let spending = run.spending.entry(site.path()).or_default();
-        spending.visits += 1;
-        *spending.usage.cost_usd.get_or_insert_default() += inner.cost_usd;
-    }
 }
 
 fn add_warnings(run: &mut Run, site: &Site, warnings: &[String]) {

@@ -1,0 +1,139 @@
+//! The model proxy. A client's requests pass through it unchanged, so it is the one place where life, reset times
+//! and every sub-agent's tokens can be seen. It holds no key, and lends no authority.
+
+mod exchange;
+
+use std::{
+    io,
+    net::TcpListener,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    body::{self, Body},
+    extract::{Request, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    serve::ListenerExt,
+};
+use futures::channel::oneshot;
+use troth_sys::{Stop, process::Program};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use self::exchange::Exchange;
+use crate::{Harness, Provider, record::setting, watch::News};
+
+const LARGEST_REQUEST: usize = 64 << 20;
+
+/// A port on the loopback, for one process of a client.
+pub struct Proxy {
+    listener: TcpListener,
+    provider: Provider,
+    url: String,
+    /// Other users of the machine do not know it, and so cannot add to the bill.
+    prefix: String,
+    authorities: Option<String>,
+}
+
+struct Upstream {
+    harness: &'static dyn Harness,
+    url: String,
+    prefix: String,
+    client: ureq::Agent,
+    news: mpsc::SyncSender<News>,
+}
+
+impl Proxy {
+    pub fn open(provider: Provider, secret: &str, program: &mut Program) -> io::Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        listener.set_nonblocking(true)?;
+        let prefix = format!("/{secret}");
+        let url = format!("http://{}{prefix}", listener.local_addr()?);
+        // A proxy of the network's could not reach this one.
+        let direct = setting(program, "no_proxy").or_else(|| setting(program, "NO_PROXY"));
+        let direct =
+            direct.map_or_else(|| "127.0.0.1".to_owned(), |hosts| format!("{hosts},127.0.0.1"));
+        program.env("no_proxy", &direct).env("NO_PROXY", &direct);
+        Ok(Self {
+            listener,
+            provider,
+            url,
+            prefix,
+            authorities: setting(program, "NODE_EXTRA_CA_CERTS"),
+        })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn provider(&self) -> &Provider {
+        &self.provider
+    }
+
+    /// Until `done`. No exchange takes longer than `patience`.
+    pub(crate) fn serve(
+        &self,
+        harness: &'static dyn Harness,
+        news: mpsc::SyncSender<News>,
+        patience: Duration,
+        done: &Stop,
+    ) -> io::Result<()> {
+        let (url, prefix) =
+            (self.provider.url.trim_end_matches('/').to_owned(), self.prefix.clone());
+        let upstream = Upstream { harness, url, prefix, client: self.client(patience), news };
+        let router = Router::new().fallback(forward).with_state(Arc::new(upstream));
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let listener = tokio::net::TcpListener::from_std(self.listener.try_clone()?)?;
+            let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+            tokio::spawn(axum::serve(listener, router).into_future());
+            done.requested().await;
+            Ok(())
+        })
+    }
+
+    /// It trusts the authorities that the client would.
+    fn client(&self, patience: Duration) -> ureq::Agent {
+        let mut tls = TlsConfig::builder();
+        if self.provider.url.starts_with("https") {
+            let mut roots = rustls_native_certs::load_native_certs().certs;
+            roots.extend(
+                rustls_native_certs::load_certs_from_paths(
+                    self.authorities.as_ref().map(AsRef::as_ref),
+                    None,
+                )
+                .certs,
+            );
+            if !roots.is_empty() {
+                tls = tls.root_certs(RootCerts::from(
+                    roots.iter().map(|root| Certificate::from_der(root).to_owned()),
+                ));
+            }
+        }
+        let config = ureq::Agent::config_builder().max_redirects(0).http_status_as_error(false);
+        config.timeout_global(Some(patience)).tls_config(tls.build()).build().new_agent()
+    }
+}
+
+async fn forward(State(upstream): State<Arc<Upstream>>, request: Request<Body>) -> Response {
+    let (head, body) = request.into_parts();
+    let Some(path) = head
+        .uri
+        .path_and_query()
+        .and_then(|path| path.as_str().strip_prefix(&upstream.prefix))
+        .filter(|path| path.starts_with('/'))
+    else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    let url = format!("{}{path}", upstream.url);
+    let Ok(body) = body::to_bytes(body, LARGEST_REQUEST).await else {
+        return StatusCode::PAYLOAD_TOO_LARGE.into_response();
+    };
+    let (reply, response) = oneshot::channel();
+    // On a thread that nothing waits for, since a provider may never answer.
+    _ = std::thread::Builder::new()
+        .spawn(move || Exchange { upstream: &upstream, head, url, body }.relay(reply));
+    response.await.unwrap_or_else(|_| StatusCode::BAD_GATEWAY.into_response())
+}

@@ -1,0 +1,224 @@
+//! `troth retry`: a new run that goes on from one that failed or was cancelled.
+
+use std::{ops::Range, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use troth_analysis::Workflow;
+use troth_ledger::ONWARD;
+use troth_machine::{Event, Refusal, Run, Status};
+use troth_plan::{Class, Definition, Map, RunId, Type};
+use troth_runtime::{
+    Origin, Started, providers, random_id,
+    retry::Takeover,
+    stored::{Storable, Stored},
+};
+
+use crate::{Error, Ledger, Result, Runtime};
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub run: RunId,
+    pub from: Option<String>,
+    /// Values as they were typed, by variable.
+    pub set: Vec<(String, String)>,
+}
+
+/// What a retry would do. The JSON keys here are a promise.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "RetryPreview")]
+pub struct Preview {
+    pub retry_of: RunId,
+    pub activity: String,
+    /// Where it goes on. With none, only the activity's routes are left.
+    pub steps: Vec<String>,
+    pub variables: Map,
+    /// Effects that have happened since that point, and will happen again if the run takes the same path.
+    pub repeats: Vec<Repeat>,
+    /// Calls that may have taken effect, which a person is asked about first.
+    pub in_doubt: Vec<String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Repeat {
+    pub step: String,
+    pub capability: String,
+    pub args: Map,
+}
+
+/// A stored format, by the run that was retried.
+#[derive(Default, Serialize, Deserialize)]
+struct Successors {
+    /// The one that went on from where it stopped, and has its worktree.
+    heir: Option<RunId>,
+    all: Vec<RunId>,
+}
+
+impl Storable for Successors {
+    const KIND: &str = "retries";
+}
+
+struct Retry {
+    old: Run,
+    workflow: Workflow,
+    takeover: Takeover,
+    preview: Preview,
+}
+
+pub fn preview(ledger: &Ledger, request: &Request) -> Result<Preview> {
+    Retry::new(ledger, request).map(|retry| retry.preview)
+}
+
+pub fn prepare(runtime: &Runtime, request: &Request) -> Result<(Started, Preview)> {
+    let ledger = &runtime.ledger;
+    let Retry { old, workflow, takeover, preview } = Retry::new(ledger, request)?;
+    let id = RunId::from(random_id(RunId::LENGTH)?);
+    let workdir = Some(old.start.places.workdir.clone().into());
+    let origin =
+        Origin { id: Some(id.clone()), workdir, takeover: Some(takeover), ..Origin::default() };
+    let started = runtime.start(&workflow, Map::new(), origin)?;
+    Stored::update(ledger, &old.id, |successors: &mut Successors| {
+        if request.from.is_none() {
+            refuse_second_heir(ledger, &old.id, successors)?;
+            successors.heir = Some(id.clone());
+        }
+        successors.all.push(id.clone());
+        Ok(())
+    })?;
+    providers::forget(ledger, &old.start.places.root)?;
+    Ok((started, preview))
+}
+
+/// The runs that were started as retries of this one.
+pub(crate) fn successors(ledger: &Ledger, run: &RunId) -> Result<Vec<RunId>> {
+    Ok(Stored::<Successors>::find(ledger, run)?.map(|found| found.value.all).unwrap_or_default())
+}
+
+pub(crate) fn forget(ledger: &Ledger, run: &RunId) -> Result<()> {
+    Stored::<Successors>::find(ledger, run)?.map_or(Ok(()), |found| found.remove(ledger))
+}
+
+impl Retry {
+    fn new(ledger: &Ledger, request: &Request) -> Result<Self> {
+        let old = ledger.opening(&ledger.topmost(&request.run)?)?;
+        if !old.start.caller.is_retriable() {
+            return Err(Refusal::Invalid(format!(
+                "run {} served a call, a decision or a session, and cannot be retried by itself",
+                old.id
+            ))
+            .into());
+        }
+        if let Some(found) =
+            Stored::<Successors>::find(ledger, &old.id)?.filter(|_| request.from.is_none())
+        {
+            refuse_second_heir(ledger, &old.id, &found.value)?;
+        }
+        let workflow = Workflow::open(old.start.places.file.as_ref())?;
+        let now = workflow.checked()?.definition();
+        let declared = now.plan.variables();
+        let typed = |(name, text): &(String, String)| {
+            (
+                name.clone(),
+                declared.get(name.as_str()).map_or(&Type::Any, |each| &each.ty).parse(text),
+            )
+        };
+        let set = request.set.iter().map(typed).collect();
+        let takeover = Takeover::new(ledger, &old.id, now, request.from.as_deref(), set)?;
+        let mut preview = Preview {
+            retry_of: old.id.clone(),
+            activity: takeover.inheritance.activity.clone(),
+            steps: takeover.steps.iter().map(|(site, _)| site.label()).collect(),
+            variables: takeover.variables.clone(),
+            repeats: Vec::new(),
+            in_doubt: Vec::new(),
+        };
+        if request.from.is_some() {
+            preview.repeats = effects_since(ledger, &old.id, &takeover.inheritance.source)?;
+        }
+        look_below(ledger, now, &takeover, &mut preview)?;
+        Ok(Self { old, workflow, takeover, preview })
+    }
+}
+
+/// A second would do again what the first has done.
+fn refuse_second_heir(ledger: &Ledger, old: &RunId, successors: &Successors) -> Result<()> {
+    match &successors.heir {
+        Some(heir) if ledger.has(heir)? || ledger.store.is_locked(heir)? => {
+            Err(Error::Denied(format!(
+                "run {old} has been retried already, as run {heir}; retry that one, or go back with `--from`"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Gathers the calls in doubt, and refuses now what a child run would refuse later.
+fn look_below(
+    ledger: &Ledger,
+    now: &Definition,
+    takeover: &Takeover,
+    preview: &mut Preview,
+) -> Result<()> {
+    for place in &takeover.inheritance.places {
+        let own = place.doubt.iter().map(|(call, _)| call).filter(|call| !call.repeatable);
+        preview.in_doubt.extend(own.chain(&place.cut_calls).map(|call| call.capability.clone()));
+    }
+    for (site, children) in &takeover.steps {
+        let Some(child) =
+            ledger.first_of(children)?.filter(|child| child.status() != Status::Completed)
+        else {
+            continue;
+        };
+        let plan = now.project.workflows.get(&ledger.pinned(&child.start)?.entry);
+        // A new input gets its value only when the call is made.
+        let has_inputs = |plan: &&Arc<troth_plan::Plan>| {
+            plan.inputs.keys().all(|name| child.definition.plan.inputs.contains_key(name))
+        };
+        let Some(plan) = plan.filter(has_inputs) else { continue };
+        let inner = Definition { plan: plan.clone(), ..now.clone() };
+        let below =
+            Takeover::new(ledger, &child.id, &inner, None, Map::new()).map_err(|error| {
+                match error {
+            Error::Refused(refusal) => Refusal::Invalid(format!(
+                "the child run at `{}` cannot go on ({refusal}); only `--from {}` starts it anew",
+                site.label(), preview.activity
+            )).into(),
+            other => other,
+        }
+            })?;
+        look_below(ledger, &inner, &below, preview)?;
+    }
+    Ok(())
+}
+
+/// From a point in this run, or in one that it retried, to this run's end.
+fn effects_since(
+    ledger: &Ledger,
+    run: &RunId,
+    (source, length): &(RunId, u64),
+) -> Result<Vec<Repeat>> {
+    let mut stretches: Vec<(RunId, Range<u64>)> = Vec::new();
+    let mut place = Some((run.clone(), ONWARD));
+    while let Some((id, end)) = place.take() {
+        if id != *source {
+            place = ledger.opening(&id)?.start.retry.map(|retry| retry.source);
+        }
+        stretches.push((id.clone(), if id == *source { *length..end } else { 0..end }));
+    }
+    let mut repeats = Vec::new();
+    for (id, range) in stretches.into_iter().rev() {
+        for record in ledger.records_in(&id, range)? {
+            if let Event::CallStarted { site, call } = record.event
+                && call.class != Class::Read
+                && !call.continues
+            {
+                repeats.push(Repeat {
+                    step: site.label(),
+                    capability: call.capability,
+                    args: call.args,
+                });
+            }
+        }
+    }
+    Ok(repeats)
+}

@@ -1,0 +1,150 @@
+//! What a new run takes over from one that failed or was cancelled, and the proof that it may.
+
+use std::path::Path;
+
+use troth_machine::{Inheritance, Places, Refusal, Remains, Site, Status};
+use troth_plan::{Definition, Map, Project, RunId, suggest};
+
+use crate::{Error, Ledger, Result, home, policy::secrets_of, worktree};
+
+pub struct Takeover {
+    pub inheritance: Inheritance,
+    pub variables: Map,
+    /// The old run's.
+    pub places: Places,
+    /// Those that it goes on with, each with the child runs that it has had.
+    pub steps: Vec<(Site, Vec<RunId>)>,
+    /// After which the old run's worktree was as this one needs it.
+    last_effect: u64,
+    goes_back: bool,
+}
+
+impl Takeover {
+    /// From where the old run stopped, or else from the latest start of an activity.
+    pub fn new(
+        ledger: &Ledger,
+        old: &RunId,
+        now: &Definition,
+        from: Option<&str>,
+        mut set: Map,
+    ) -> Result<Self> {
+        let status = ledger.entry(old)?.status;
+        if !matches!(status, Status::Failed | Status::Cancelled) {
+            let advice = match status {
+                Status::Running | Status::Waiting => "`troth resume` continues it",
+                _ => "`troth run` starts another",
+            };
+            return Err(refusal(format!(
+                "run {old} is {status}, and only a failed or cancelled run can be retried; {advice}"
+            )));
+        }
+        let remains = match from {
+            Some(activity) => gone_back(ledger, old, now, activity)?,
+            None => Remains::at_end(ledger.opening(old)?, &ledger.records(old)?),
+        };
+        let mut inheritance =
+            remains.inheritance(old, now).map_err(|unfit| refusal(unfit.to_string()))?;
+        inheritance.set = set.keys().cloned().collect();
+        // A branch's own value would hide the one that was asked for.
+        for overlay in inheritance.places.iter_mut().filter_map(|place| place.overlay.as_mut()) {
+            overlay.retain(|name, _| !set.contains_key(name));
+        }
+        secrets_of(&now.project).mask_map(&mut set);
+        let variables = fitted(now, remains.run.variables.clone(), set)?;
+        prove(now, &inheritance, &variables)?;
+        let (steps, last_effect) = (remains.steps(), remains.run.last_effect);
+        Ok(Self {
+            inheritance,
+            variables,
+            places: remains.run.start.places,
+            steps,
+            last_effect,
+            goes_back: from.is_some(),
+        })
+    }
+
+    /// A retry works on in the old worktree, which has what git ignores too. One that goes back gets its own.
+    pub(crate) fn move_in(&self, places: &mut Places, project: &Project) -> Result<()> {
+        let Some(mut worktree) = self.places.worktree.clone() else { return Ok(()) };
+        let (old_path, source) = (worktree.path.clone(), &self.inheritance.source.0);
+        let snapshot = worktree::snapshot(&worktree, source, self.last_effect, project);
+        if self.goes_back {
+            if snapshot.is_none() && self.last_effect > 0 && Path::new(&old_path).exists() {
+                return Err(refusal(format!(
+                    "run {source} has no snapshot of its worktree at the start of `{}`",
+                    self.inheritance.activity
+                )));
+            }
+            worktree.path = home::path_text(&Path::new(&places.dir).with_file_name("worktree"));
+        }
+        places.workdir = self.places.workdir.replacen(&old_path, &worktree.path, 1);
+        worktree.snapshot = snapshot.or(worktree.snapshot);
+        places.worktree = Some(worktree);
+        Ok(())
+    }
+}
+
+fn refusal(message: String) -> Error {
+    Refusal::Invalid(message).into()
+}
+
+/// The activity may have last begun in a run that this one was itself a retry of.
+fn gone_back(ledger: &Ledger, old: &RunId, now: &Definition, activity: &str) -> Result<Remains> {
+    if !now.plan.activities.contains_key(activity) {
+        let known = suggest::list(now.plan.activities.keys());
+        return Err(refusal(format!("the workflow has no activity `{activity}`; it has {known}")));
+    }
+    if now.plan.is_finally(activity) {
+        return Err(refusal(format!(
+            "`{activity}` is the workflow's `finally`, which runs at the end of every retry"
+        )));
+    }
+    let mut place = Some((old.clone(), troth_ledger::ONWARD));
+    while let Some((id, length)) = place {
+        let opening = ledger.opening(&id)?;
+        place = opening.start.retry.as_ref().map(|retry| retry.source.clone());
+        if let Some(remains) =
+            Remains::at_start_of(activity, opening, &ledger.records_in(&id, 0..length)?)
+        {
+            return Ok(remains);
+        }
+    }
+    Err(refusal(format!("run {old} never began the activity `{activity}`")))
+}
+
+/// The variables as the workflow declares them now.
+fn fitted(now: &Definition, mut inherited: Map, set: Map) -> Result<Map> {
+    let declared = now.plan.variables();
+    if let Some(name) = set.keys().find(|name| !declared.contains_key(name.as_str())) {
+        let hint = suggest::instead(name, declared.keys());
+        return Err(refusal(format!("the workflow has no variable `{name}`; {hint}")));
+    }
+    inherited.extend(set);
+    let mut variables = Map::new();
+    for (name, declaration) in declared {
+        let Some(mut value) = inherited.swap_remove(name).or_else(|| declaration.default.clone())
+        else {
+            continue;
+        };
+        troth_plan::value::check_limits(&value)
+            .map_err(|problem| refusal(format!("`{name}` {problem}")))?;
+        declaration.ty.fit(&mut value).map_err(|wrong| {
+            refusal(format!("{}; give it a value with `--set {name}=…`", wrong.describe(name)))
+        })?;
+        variables.insert(name.to_owned(), value);
+    }
+    Ok(variables)
+}
+
+fn prove(now: &Definition, inheritance: &Inheritance, variables: &Map) -> Result<()> {
+    let position = inheritance.places.first().map_or(0, |place| place.position);
+    let activity = now.plan.activities.get(&inheritance.activity);
+    let unset = activity
+        .map(|activity| troth_check::unset_from(now, activity, position, variables))
+        .unwrap_or_default();
+    let Some(first) = unset.first() else { return Ok(()) };
+    Err(refusal(format!(
+        "from there on the workflow reads {}, which the run has no value for; give one with `--set {first}=…`",
+        suggest::list(&unset)
+    )))
+}

@@ -11,7 +11,7 @@ use serde::Serialize;
 pub use troth_audit::transcript::dialogue::{Line, Voice};
 use troth_lane::{Evidence, Verification};
 use troth_plan::RunId;
-use troth_runtime::shared_files;
+use troth_runtime::{lanes, shared_files};
 
 use crate::{Error, Ledger, Result, timeline};
 
@@ -57,7 +57,7 @@ pub fn lanes(ledger: &Ledger, run: &RunId) -> Result<Vec<LaneEvidence>> {
     for entry in ledger.home.run_files(run).read_dir().into_iter().flatten().flatten() {
         let folder = entry.path();
         let Some(evidence) = Evidence::read(&folder) else { continue };
-        let verification = ledger.home.verify_lane(&folder, None)?;
+        let verification = lanes::verify(&ledger.home, &folder, None)?;
         let intact = evidence.phases.iter().filter(|_| verification.problems.is_empty());
         let logs = intact.map(|phase| tail(&folder, &phase.log).unwrap_or_default()).collect();
         lanes.push(LaneEvidence { evidence_dir: folder, evidence, verification, logs });

@@ -4,18 +4,7 @@ use jiff::Timestamp;
 use troth_gate::Token;
 use troth_machine::{Caller, Run};
 
-use crate::{
-    Ledger, Result,
-    stored::{Storable, Stored},
-};
-
-impl Storable for Token {
-    const KIND: &str = "token";
-
-    fn group(&self) -> String {
-        self.id.clone()
-    }
-}
+use crate::{Ledger, Result, stored::Stored};
 
 pub(crate) fn behind(run: &Run) -> Option<&str> {
     match &run.start.caller {

@@ -10,7 +10,7 @@ use troth_audit::{Kind, Report, Violation};
 use troth_ledger::RunEntry;
 use troth_machine::{Event, Record, Run, Status, StoredFile, Trace, evolve};
 use troth_plan::{RunId, suggest, value};
-use troth_runtime::{digest_of, index_entry};
+use troth_runtime::{digest_of, index_entry, lanes};
 
 use crate::{Ledger, Result, evidence};
 
@@ -185,6 +185,6 @@ fn pinned_evidence(ledger: &Ledger, seals: &[StoredFile]) -> Result<Option<(Subj
 }
 
 fn altered(ledger: &Ledger, folder: &Path) -> Result<Option<String>> {
-    let problems = ledger.home.verify_lane(folder, None)?.problems;
+    let problems = lanes::verify(&ledger.home, folder, None)?.problems;
     Ok(problems.first().map(|problem| format!("in {}, {}", folder.display(), problem.message)))
 }

@@ -10,7 +10,7 @@ use troth_machine::{FailureKind, Outcome, StoredFile};
 use troth_plan::{ExprKind, Map, Step, Value, value};
 use troth_sys::{Stop, wake};
 
-use crate::{Performing, Result, home, lanes::Order, shared_files};
+use crate::{Performing, Result, home, lanes, lanes::Order, shared_files};
 
 pub(super) fn perform(permit: &Permit, at: Performing<'_>) -> Result<Outcome> {
     let ledger = &at.turn.runtime.ledger;
@@ -30,7 +30,8 @@ pub(super) fn perform(permit: &Permit, at: Performing<'_>) -> Result<Outcome> {
     let (evidence, folder) = std::thread::scope(|scope| {
         let (stop, _done) = (&overdue, done);
         scope.spawn(move || bounds.receive(&finished).map_err(|_| stop.request()));
-        ledger.home.lane(
+        lanes::run_in(
+            &ledger.home,
             &order,
             at.setting.workdir,
             Path::new(&dir),

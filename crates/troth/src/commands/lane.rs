@@ -5,7 +5,7 @@ use std::{fmt::Write, path::PathBuf};
 use serde_json::json;
 use troth_engine::{Home, Result};
 use troth_plan::value;
-use troth_runtime::lanes::{Evidence, Kind, Order, Problem, Status};
+use troth_runtime::lanes::{self, Evidence, Kind, Order, Problem, Status};
 use troth_sys::Stop;
 
 use super::{one_of, stop_on_signals};
@@ -68,7 +68,8 @@ impl Lane {
                     Stop::default(),
                 );
                 stop_on_signals(&stop)?;
-                let (evidence, folder) = Home::from_environment()?.run_lane(
+                let (evidence, folder) = lanes::run(
+                    &Home::from_environment()?,
                     &Order { declared: &declared, repository: repo.as_deref(), guest },
                     stop,
                 )?;
@@ -80,7 +81,7 @@ impl Lane {
                 Exit::yes_if(evidence.status == Status::Succeeded)
             }
             Self::Verify { folder, key } => {
-                let found = Home::from_environment()?.verify_lane(&folder, key.as_deref())?;
+                let found = lanes::verify(&Home::from_environment()?, &folder, key.as_deref())?;
                 console.answer(&found, |found| match (found.status.filter(|_| found.problems.is_empty()), found.signer_trusted) {
                     (Some(status), true) => format!("verified: the lane's status is {status}, at {}", found.commit.as_deref().unwrap_or("no commit")),
                     (Some(_), false) => "the files are whole, but their signer is not known here; name its key with `--key`".to_owned(),
@@ -93,7 +94,7 @@ impl Lane {
                 }
             }
             Self::Image { from } => {
-                let digest = Home::from_environment()?.build_image(&from)?;
+                let digest = lanes::build_image(&Home::from_environment()?, &from)?;
                 console.answer(&json!({ "image_sha256": digest }), |_| {
                     format!("built the image {digest}")
                 })?;

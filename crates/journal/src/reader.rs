@@ -11,7 +11,7 @@ const PAGE: u64 = 4096;
 
 pub struct Reader {
     pub run: Run,
-    pub(crate) head: Head,
+    pub head: Head,
 }
 
 impl Reader {

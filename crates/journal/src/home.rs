@@ -11,7 +11,7 @@ use troth_sys::{files, host};
 use crate::{Error, Result};
 
 /// In an agent's environment, names the state folder that it must not act on as a person.
-pub(crate) const STEP_HOME: &str = "TROTH_STEP_HOME";
+pub const STEP_HOME: &str = "TROTH_STEP_HOME";
 
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
@@ -53,17 +53,17 @@ impl Home {
         self.runs_folder().join(run.as_str())
     }
 
-    pub(crate) fn runs_folder(&self) -> PathBuf {
+    pub fn runs_folder(&self) -> PathBuf {
         self.0.join("runs")
     }
 
     /// Fails on a disk that is full or read-only.
-    pub(crate) fn check_room(&self) -> Result<()> {
+    pub fn check_room(&self) -> Result<()> {
         files::check_room(&self.0).map_err(Error::io("write in", &self.0))
     }
 
     /// Creating a run's folder would otherwise bring a deleted state folder back, empty.
-    pub(crate) fn check_is_there(&self) -> Result<()> {
+    pub fn check_is_there(&self) -> Result<()> {
         self.0.metadata().map(drop).map_err(Error::io("use the state folder", &self.0))
     }
 
@@ -73,12 +73,12 @@ impl Home {
     }
 }
 
-pub(crate) fn create_folder(path: &Path) -> Result<()> {
+pub fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(Error::io("create", path))
 }
 
 /// A path that is to be stored, and used again.
-pub(crate) fn exact_text(path: &Path) -> Result<String> {
+pub fn exact_text(path: &Path) -> Result<String> {
     let refusal = || Error::Usage(format!("the path `{}` is not UTF-8; rename it", path.display()));
     path.to_str().map(str::to_owned).ok_or_else(refusal)
 }
@@ -99,7 +99,7 @@ pub fn random_id(length: usize) -> Result<String> {
 }
 
 /// Copies what a folder holds, if there is one, with links as links.
-pub(crate) fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+pub fn copy_folder(from: &Path, to: &Path) -> Result<()> {
     for entry in from.exists().then(|| walkdir::WalkDir::new(from)).into_iter().flatten() {
         let entry = entry.map_err(|cause| Error::io("read", from)(cause.into()))?;
         let (source, kind) = (entry.path(), entry.file_type());

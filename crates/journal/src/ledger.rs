@@ -42,7 +42,7 @@ impl Lock {
         self.lease().is_some_and(|lease| lease.is_lost())
     }
 
-    pub(crate) fn lease(&self) -> Option<&Arc<Lease>> {
+    pub fn lease(&self) -> Option<&Arc<Lease>> {
         self.held.as_ref()?.lease.as_ref()
     }
 }
@@ -195,7 +195,7 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn announce(&self, name: &str) {
+    pub fn announce(&self, name: &str) {
         self.changes.announce(name);
     }
 

@@ -89,3 +89,11 @@ impl<T: Storable> Stored<T> {
         Ok(Self { key, version, value })
     }
 }
+
+impl Storable for troth_gate::Token {
+    const KIND: &str = "token";
+
+    fn group(&self) -> String {
+        self.id.clone()
+    }
+}

@@ -112,7 +112,7 @@ impl Journal {
         result
     }
 
-    pub(crate) fn apply(&mut self, command: &Command, at: Timestamp) -> Result<()> {
+    pub fn apply(&mut self, command: &Command, at: Timestamp) -> Result<()> {
         self.apply_as(Source::Engine, self.run().start.principal.clone(), command, at)
     }
 
@@ -130,31 +130,31 @@ impl Journal {
     }
 
     /// Records an event that the machine gave at the time `at`.
-    pub(crate) fn record(&mut self, event: Event, at: Timestamp) -> Result<()> {
+    pub fn record(&mut self, event: Event, at: Timestamp) -> Result<()> {
         let principal = self.run().start.principal.clone();
         self.fold(Record { at, source: Source::Engine, principal, event })
     }
 
     /// The use is given back unless the pending events are committed.
-    pub(crate) fn note_spent(&mut self, uses: impl IntoIterator<Item = (String, Timestamp)>) {
+    pub fn note_spent(&mut self, uses: impl IntoIterator<Item = (String, Timestamp)>) {
         self.spent.extend(uses);
     }
 
     /// Whether the ledger has yet to hear of the run.
-    pub(crate) fn is_new(&self) -> bool {
+    pub fn is_new(&self) -> bool {
         self.rows.first().is_some_and(|row| row.seq == 0)
     }
 
-    pub(crate) fn pending(&self) -> &[Record] {
+    pub fn pending(&self) -> &[Record] {
         &self.pending
     }
 
-    pub(crate) fn write_under(&mut self, lock: &Lock) {
+    pub fn write_under(&mut self, lock: &Lock) {
         self.lease = lock.lease().cloned();
     }
 
     /// Refuses once the lease is lost.
-    pub(crate) fn check_lease(&self) -> Result<()> {
+    pub fn check_lease(&self) -> Result<()> {
         match &self.lease {
             Some(lease) if lease.is_lost() => {
                 Err(troth_ledger::Error::LeaseLost(self.run().id.clone()).into())
@@ -163,7 +163,7 @@ impl Journal {
         }
     }
 
-    pub(crate) fn into_run(self) -> Run {
+    pub fn into_run(self) -> Run {
         self.reader.run
     }
 

@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_millis(750);
 /// A stored format.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Message {
+pub enum Message {
     Answer { answer: Answer, roles: Vec<String> },
     Cancel { reason: String, is_forced: bool },
     Signal { name: String, value: Value },
@@ -57,7 +57,7 @@ impl Letter {
 }
 
 /// Returns once the message is in the run's record. Only the opening of `run` is needed.
-pub(crate) fn tell(
+pub fn tell(
     ledger: &Ledger,
     run: &Run,
     from: &str,
@@ -97,7 +97,7 @@ fn send_to_driver(ledger: &Ledger, letter: &Letter) -> Result<Option<Result<(), 
 }
 
 /// The driver's part.
-pub(crate) fn take_letters(
+pub fn take_letters(
     ledger: &Ledger,
     journal: &mut Journal,
     observer: &dyn Observer,

@@ -194,16 +194,18 @@ fn forget_beside(ledger: &Ledger, run: &RunId, unknown_costs: &HashSet<RunId>) -
     if unknown_costs.contains(run) {
         budget::forget_unknown_cost(ledger, run)?;
     }
+    let Ok(opening) = ledger.opening(run) else { return Ok(()) };
     if ledger.entry(run)?.status != Status::Completed {
         // Its repository may be gone, or on another machine.
-        _ = ledger.opening(run).map(|opening| troth_runtime::forget_snapshots(&opening));
+        _ = troth_runtime::forget_snapshots(&opening);
     }
-    retries::forget(ledger, run)
+    retries::forget(ledger, &opening)
 }
 
 /// A run and all below it, or why they must stay.
 fn family_of(ledger: &Ledger, entry: &RunEntry, must_be_topmost: bool) -> Result<Vec<RunId>> {
     let mut family = vec![entry.id.clone()];
+    let mut worktree = ledger.home.run_folder(&entry.id).join("worktree");
     let mut children = std::collections::BTreeSet::new();
     for record in ledger.records(&entry.id)? {
         match record.event {
@@ -211,6 +213,13 @@ fn family_of(ledger: &Ledger, entry: &RunEntry, must_be_topmost: bool) -> Result
                 if must_be_topmost && matches!(start.caller, Caller::Parent { .. }) =>
             {
                 return Ok(Vec::new());
+            }
+            // It may have taken over another run's.
+            Event::RunStarted(ref start)
+                if start.retry.is_some()
+                    && let Some(own) = &start.places.worktree =>
+            {
+                worktree = own.path.clone().into()
             }
             Event::CallStarted { call, .. } => children.extend(call.child),
             Event::StepSuspended { child, .. } => children.extend(child),
@@ -220,7 +229,7 @@ fn family_of(ledger: &Ledger, entry: &RunEntry, must_be_topmost: bool) -> Result
     if !entry.status.is_final() || ledger.store.is_locked(&entry.id)? {
         return Err(Error::Denied(format!("run {} is still in use", entry.id)));
     }
-    let worktree = ledger.home.run_folder(&entry.id).join("worktree");
+
     if worktree.exists() {
         return Err(Error::Denied(format!(
             "`{}` holds changes; once they are safe, run `git worktree remove --force` on it",

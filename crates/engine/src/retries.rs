@@ -1,13 +1,13 @@
 //! `troth retry`: a new run that goes on from one that failed or was cancelled.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, path::Path, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troth_analysis::Workflow;
 use troth_ledger::ONWARD;
-use troth_machine::{Event, Refusal, Run, Status};
-use troth_plan::{Class, Definition, Map, RunId, Type};
+use troth_machine::{Call, Event, Refusal, Run, Status};
+use troth_plan::{Class, Definition, Map, RunId, Type, Value, builtin};
 use troth_runtime::{
     Origin, Started, providers, random_id,
     retry::Takeover,
@@ -37,6 +37,7 @@ pub struct Preview {
     pub repeats: Vec<Repeat>,
     /// Calls that may have taken effect, which a person is asked about first.
     pub in_doubt: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -51,6 +52,7 @@ pub struct Repeat {
 struct Successors {
     /// The one that went on from where it stopped, and has its worktree.
     heir: Option<RunId>,
+    is_heir_pruned: bool,
     all: Vec<RunId>,
 }
 
@@ -94,8 +96,14 @@ pub(crate) fn successors(ledger: &Ledger, run: &RunId) -> Result<Vec<RunId>> {
     Ok(Stored::<Successors>::find(ledger, run)?.map(|found| found.value.all).unwrap_or_default())
 }
 
-pub(crate) fn forget(ledger: &Ledger, run: &RunId) -> Result<()> {
-    Stored::<Successors>::find(ledger, run)?.map_or(Ok(()), |found| found.remove(ledger))
+pub(crate) fn forget(ledger: &Ledger, run: &Run) -> Result<()> {
+    let retried =
+        run.start.retry.as_ref().map(|retry| Stored::<Successors>::find(ledger, &retry.of));
+    if let Some(mut retried) = retried.transpose()?.flatten() {
+        retried.value.is_heir_pruned |= retried.value.heir.as_ref() == Some(&run.id);
+        retried.save(ledger)?;
+    }
+    Stored::<Successors>::find(ledger, &run.id)?.map_or(Ok(()), |found| found.remove(ledger))
 }
 
 impl Retry {
@@ -131,9 +139,17 @@ impl Retry {
             variables: takeover.variables.clone(),
             repeats: Vec::new(),
             in_doubt: Vec::new(),
+            warnings: Vec::new(),
         };
         if request.from.is_some() {
             preview.repeats = effects_since(ledger, &old.id, &takeover.inheritance.source)?;
+        } else if takeover
+            .places
+            .worktree
+            .as_ref()
+            .is_some_and(|worktree| !Path::new(&worktree.path).exists())
+        {
+            preview.warnings.push("the worktree is gone, and is made again as the run left it, but for files that git ignores; if steps made those, use `--from`".to_owned());
         }
         look_below(ledger, now, &takeover, &mut preview)?;
         Ok(Self { old, workflow, takeover, preview })
@@ -143,7 +159,11 @@ impl Retry {
 /// A second would do again what the first has done.
 fn refuse_second_heir(ledger: &Ledger, old: &RunId, successors: &Successors) -> Result<()> {
     match &successors.heir {
-        Some(heir) if ledger.has(heir)? || ledger.store.is_locked(heir)? => {
+        Some(heir)
+            if successors.is_heir_pruned
+                || ledger.has(heir)?
+                || ledger.store.is_locked(heir)? =>
+        {
             Err(Error::Denied(format!(
                 "run {old} has been retried already, as run {heir}; retry that one, or go back with `--from`"
             )))
@@ -161,7 +181,15 @@ fn look_below(
 ) -> Result<()> {
     for place in &takeover.inheritance.places {
         let own = place.doubt.iter().map(|(call, _)| call).filter(|call| !call.repeatable);
-        preview.in_doubt.extend(own.chain(&place.cut_calls).map(|call| call.capability.clone()));
+        let name = |call: &Call| {
+            call.args
+                .get("command")
+                .and_then(Value::as_str)
+                .filter(|_| call.capability == builtin::HOST_RUN)
+                .unwrap_or(&call.capability)
+                .to_owned()
+        };
+        preview.in_doubt.extend(own.chain(&place.cut_calls).map(name));
     }
     for (site, children) in &takeover.steps {
         let Some(child) =

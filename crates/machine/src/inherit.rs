@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use troth_plan::{Activity, Block, Definition, Map, RunId, StepKind, Target, Value};
+use troth_plan::{
+    Activity, Block, Definition, Map, RunId, Step, StepKind, Target, Value, are_alike,
+};
 
 use crate::{
     Call, Conversation, Event, FinishedCall, Record, Recovery, Run, Site, Status, Via, evolve,
     evolve::{can_continue, interrupt, settle_on},
     is_default,
+    next::{self, step::At},
     strand::{Bodies, History, State, Strand, StrandId},
 };
 
@@ -63,7 +66,7 @@ pub enum Unfit {
     #[error("the workflow no longer has the activity `{0}`; name another with `--from`")]
     NoActivity(String),
     #[error(
-        "the step `{activity}/{step}` has been edited since it ran, so the run cannot go on behind it; use `--from {activity}`"
+        "the step `{activity}/{step}` has been edited or moved since it ran, so the run cannot go on behind it; use `--from {activity}`"
     )]
     Edited { activity: String, step: String },
 }
@@ -98,13 +101,22 @@ impl Remains {
                 _ => evolve(&mut run, record),
             }
         }
-        // One that was cancelled in its queue stands at its beginning.
-        if let Some((event, first)) = crate::next::begin(&run).zip(records.first()) {
-            let length = run.length;
+        let length = run.length;
+        while let Some((event, first)) = Self::overdue(&run).zip(records.first()) {
             evolve(&mut run, &Record { event, ..first.clone() });
-            run.length = length;
         }
-        Self { run }
+        Self { run: Run { length, ..run } }
+    }
+
+    /// What was only waiting to be recorded: the beginning of a run that was cancelled in its queue, or the end of a body.
+    fn overdue(run: &Run) -> Option<Event> {
+        let end_of = |body: &Strand| {
+            let (owner, index) = body.parent.filter(|_| body.step().is_none())?;
+            let event =
+                At::new(run, run.strands.get(&owner)?, run.updated_at)?.finish_body(body, index);
+            Some(event).filter(|event| matches!(event, Event::BodyFinished { .. }))
+        };
+        next::begin(run).or_else(|| run.strands.values().find_map(end_of))
     }
 
     /// At the latest start of an activity among these records, if there is one.
@@ -176,10 +188,23 @@ impl Remains {
     /// The steps that it goes on with, each with the child runs that it has had.
     pub fn steps(&self) -> Vec<(Site, Vec<RunId>)> {
         let leaves =
-            self.run.strands.values().filter(|strand| !matches!(strand.state, State::Open(_)));
+            self.run.strands.values().filter(
+                |strand| !matches!(&strand.state, State::Open(bodies) if bodies.running > 0),
+            );
         leaves
             .filter_map(|strand| Some((self.run.site(strand)?, children_of(&strand.history))))
             .collect()
+    }
+
+    /// The variables from which a `for_each` that is under way has taken its elements.
+    pub fn lists_in_use(&self) -> impl Iterator<Item = &str> {
+        let open =
+            self.run.strands.values().filter(|strand| matches!(strand.state, State::Open(_)));
+        let lists = open.filter_map(|strand| match &strand.step()?.kind {
+            StepKind::ForEach(each) => Some(each.over.names()),
+            _ => None,
+        });
+        lists.flatten().map(|(name, _)| name)
     }
 
     fn place(&self, strand: &Strand, ids: &[StrandId]) -> Place {
@@ -241,7 +266,9 @@ fn edited_step(strand: &Strand, place: &Place, block: &Block) -> Option<String> 
         done.filter(|(index, step)| !block.get(*index).is_some_and(|now| step.is_like(now)));
     let (current, now) = (strand.step(), block.get(strand.position));
     let is_lost = current.is_some_and(|step| match now {
-        now if place.bodies.is_some() => !now.is_some_and(|now| step.opens_like(now)),
+        now if let Some(bodies) = &place.bodies => !now.is_some_and(|now| {
+            step.opens_like(now) && has_same_finished_branches(step, now, bodies)
+        }),
         now if place.doubt.is_some()
             || !place.children.is_empty()
             || place.leaving.is_some()
@@ -252,6 +279,13 @@ fn edited_step(strand: &Strand, place: &Place, block: &Block) -> Option<String> 
         _ => false,
     });
     changed.next().map(|(_, step)| step).or(current.filter(|_| is_lost)).map(|step| step.id.clone())
+}
+
+fn has_same_finished_branches(old: &Step, new: &Step, bodies: &Bodies) -> bool {
+    let branches = (0..).zip(old.blocks().iter().zip(new.blocks()));
+    let mut finished = branches.filter(|(index, _)| bodies.results.contains_key(index));
+    !matches!(old.kind, StepKind::Parallel(_))
+        || finished.all(|(_, (old, new))| are_alike(old, new))
 }
 
 /// The block that each place is in.

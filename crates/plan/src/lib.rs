@@ -22,6 +22,7 @@ pub use self::{
     expr::{Expr, ExprKind},
     finding::{Finding, Fix, Rule, Severity},
     id::{Digest, EffectId, QuestionId, RunId},
+    outline::are_alike,
     prices::{Price, Prices, Tokens},
     project::*,
     source::{FileId, Language, Named, SourceFile, Sources, Span},

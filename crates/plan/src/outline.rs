@@ -11,16 +11,17 @@ impl Step {
         self.opens_like(other)
             && optional(&self.when) == optional(&other.when)
             && entries(&self.set) == entries(&other.set)
-            && ours.iter().zip(theirs).all(|(ours, theirs)| {
-                ours.len() == theirs.len()
-                    && ours.iter().zip(theirs.iter()).all(|(a, b)| a.is_like(b))
-            })
+            && ours.iter().zip(theirs).all(|(ours, theirs)| are_alike(ours, theirs))
     }
 
     /// Whether bodies that this step has begun can go on as the other's.
     pub fn opens_like(&self, other: &Self) -> bool {
         self.id == other.id && outline(&self.kind) == outline(&other.kind)
     }
+}
+
+pub fn are_alike(ours: &[Step], theirs: &[Step]) -> bool {
+    ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| a.is_like(b))
 }
 
 fn outline(kind: &StepKind) -> Value {

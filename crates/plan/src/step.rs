@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Expr, Named, Project, Span, expr::Entry};
+use crate::{Expr, ExprKind, Named, Project, Span, expr::Entry, value};
 
 /// Steps in order. Shared, so that a running strand can hold its place in one.
 pub type Block = Arc<[Step]>;
@@ -153,6 +153,22 @@ impl Wait {
     pub fn subject(&self) -> &Expr {
         let (Self::For(subject) | Self::Until(subject) | Self::Signal { name: subject, .. }) = self;
         subject
+    }
+
+    /// Whether it could wait for a signal of this name, as far as what is written out tells.
+    pub fn may_take(&self, signal: &str) -> bool {
+        let Self::Signal { name, .. } = self else { return false };
+        let written = |part: Option<&Expr>| {
+            part.and_then(Expr::constant).map(|fixed| value::text(&fixed).into_owned())
+        };
+        match (written(Some(name)), &name.kind) {
+            (Some(fixed), _) => fixed == signal,
+            (None, ExprKind::Text(parts)) => {
+                let rest = signal.strip_prefix(&written(parts.first()).unwrap_or_default());
+                rest.is_some_and(|rest| rest.ends_with(&written(parts.last()).unwrap_or_default()))
+            }
+            (None, _) => true,
+        }
     }
 
     pub fn is_for_signal(&self) -> bool {

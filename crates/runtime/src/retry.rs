@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use troth_machine::{Inheritance, Places, Refusal, Remains, Site, Status};
-use troth_plan::{Definition, Map, Project, RunId, suggest};
+use troth_plan::{Definition, Map, Project, RunId, Value, suggest};
 
 use crate::{Error, Ledger, Result, home, policy::secrets_of, worktree};
 
@@ -44,6 +44,17 @@ impl Takeover {
         };
         let mut inheritance =
             remains.inheritance(old, now).map_err(|unfit| refusal(unfit.to_string()))?;
+        let again = format!("use `--from {}`", inheritance.activity);
+        if let Some(list) = remains.lists_in_use().find(|list| set.contains_key(*list)) {
+            return Err(refusal(format!(
+                "a `for_each` is part of the way through `{list}`, which cannot change under it; {again}"
+            )));
+        }
+        match (remains.run.start.places.worktree.is_some(), now.plan.uses_worktree) {
+    (true, false) => return Err(refusal("the run's work is in a worktree, and the workflow no longer has `workspace: worktree`".to_owned())),
+    (false, true) if from.is_none() => return Err(refusal(format!("the run had no worktree, and a new one would lack its work; {again}"))),
+    _ => {}
+}
         inheritance.set = set.keys().cloned().collect();
         // A branch's own value would hide the one that was asked for.
         for overlay in inheritance.places.iter_mut().filter_map(|place| place.overlay.as_mut()) {
@@ -61,6 +72,23 @@ impl Takeover {
             last_effect,
             goes_back: from.is_some(),
         })
+    }
+
+    /// Paths into the old run's folders then lead into the new run's.
+    pub(crate) fn follow(&mut self, places: &Places) {
+        let worktrees = self
+            .places
+            .worktree
+            .iter()
+            .zip(&places.worktree)
+            .map(|(old, new)| (&old.path, &new.path));
+        for (old, new) in worktrees.chain([(&self.places.dir, &places.dir)]) {
+            for (name, value) in &mut self.variables {
+                if old != new && replace(value, old, new) {
+                    self.inheritance.set.push(name.clone());
+                }
+            }
+        }
     }
 
     /// A retry works on in the old worktree, which has what git ignores too. One that goes back gets its own.
@@ -82,6 +110,21 @@ impl Takeover {
         places.worktree = Some(worktree);
         Ok(())
     }
+}
+
+/// Says whether any text in the value held `old`.
+fn replace(value: &mut Value, old: &str, new: &str) -> bool {
+    let parts: Vec<_> = match value {
+        Value::String(text) if text.contains(old) => {
+            *text = text.replace(old, new);
+            return true;
+        }
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(fields) => fields.values_mut().collect(),
+        _ => Vec::new(),
+    };
+    parts.into_iter().map(|part| replace(part, old, new)).filter(|has_changed| *has_changed).count()
+        > 0
 }
 
 fn refusal(message: String) -> Error {

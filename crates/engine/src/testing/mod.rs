@@ -161,7 +161,7 @@ fn differences(run: &Run, expect: &Expectation) -> Vec<String> {
         let unsent = run
             .waits()
             .next()
-            .map(|(site, _)| format!("`stubs` has no signal for `{}`", site.path()));
+            .map(|(site, _)| format!("`{}` waits for a signal, which no stub sends", site.path()));
         let cause = run
             .error
             .clone()

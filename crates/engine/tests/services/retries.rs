@@ -81,7 +81,7 @@ fn going_back_lists_what_is_repeated_and_reaches_into_earlier_runs() {
     assert_refused(
         &project,
         &request(&run, None, &[]),
-        "`ship/build` has been edited since it ran, so the run cannot go on behind it; use `--from ship`",
+        "`ship/build` has been edited or moved since it ran, so the run cannot go on behind it; use `--from ship`",
     );
     assert_refused(&project, &request(&run, Some("shop"), &[]), "no activity `shop`");
     let back = request(&run, Some("ship"), &[]);
@@ -167,6 +167,10 @@ fn a_worktree_goes_on_as_it_is_or_back_as_it_was_and_the_user_s_git_is_untouched
         );
     }
     assert_eq!(user_s(), before);
+    assert_eq!(
+        housekeeping::prune(&project.ledger(), Default::default(), false).unwrap().kept.len(),
+        3
+    );
 }
 
 #[test]
@@ -303,4 +307,37 @@ fn a_workflow_that_fails_anywhere_is_retried_to_the_same_outputs_with_no_effect_
         );
         project.audit(Verdict::Pass, &run);
     }
+}
+
+#[test]
+fn what_has_finished_in_an_open_step_is_neither_edited_nor_set_anew() {
+    let project = Project::with_flow(&one_activity("inputs: { list: { type: array, default: [a, b] }, mark: { type: string, default: old } }\noutputs: [all, file]", "
+        reads: [list, mark]
+        writes: { all: array, file: string }
+        steps:
+          - { id: name, set: { file: '${{ run.dir }}/log' } }
+          - id: both
+            parallel:
+              - [{ id: quick, run: [echo, one] }]
+              - - id: each
+                  for_each: list
+                  concurrency: 2
+                  collect: { all: '${{ item + mark }}' }
+                  steps: [{ id: try, run: [test, -e, '${{ item }}'] }]")).file("a", "");
+    let run = project.run(Failed);
+    assert_refused(
+        &project,
+        &request(&run, None, &[("list", "[]")]),
+        "part of the way through `list`",
+    );
+    edit(&project, "echo, one", "echo, two");
+    assert_refused(&project, &request(&run, None, &[]), "`main/both` has been edited");
+    edit(&project, "echo, two", "echo, one");
+    project.write("b", "");
+    let run = retry(&project, Completed, &request(&run, None, &[("mark", "new")]));
+    assert_eq!(
+        run["outputs"],
+        json!({ "all": ["aold", "bnew"], "file": format!("{}/log", text(&run["dir"])) })
+    );
+    project.audit(Verdict::Pass, &run);
 }

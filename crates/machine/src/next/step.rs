@@ -197,7 +197,7 @@ impl<'a> At<'a> {
         self.finish(self.scope, self.run.fit(collected)?).map(Some)
     }
 
-    pub(super) fn finish_body(&self, body: &Strand, index: u64) -> Event {
+    pub(crate) fn finish_body(&self, body: &Strand, index: u64) -> Event {
         let collect = match &self.step.kind {
             StepKind::ForEach(each) => each.collect.as_slice(),
             _ => &[],

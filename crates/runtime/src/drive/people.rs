@@ -85,49 +85,50 @@ impl Runtime {
         }
         value::check_limits(&value)
             .map_err(|problem| Refusal::Invalid(format!("the signal's value {problem}")))?;
-        let mut known = Vec::new();
-        let Some(taker) = self.taker_of(run, name, &mut known)? else {
-            let hint = suggest::did_you_mean(name, &known)
-                .map(|hint| format!("; {hint}"))
-                .unwrap_or_default();
-            return Err(Refusal::Invalid(format!(
-                "no step of run {run} waits for a signal `{name}`{hint}"
-            ))
-            .into());
-        };
+        let taker = self.taker_of(run, name)?;
         self.tell(&taker, |opening| {
             secrets_of(&opening.definition.project).mask_value(&mut value);
             Ok(Message::Signal { name: name.to_owned(), value })
         })
     }
 
-    /// The run, or a live one below it, that has a step for the signal. The names passed over are added to `known`.
-    fn taker_of(&self, id: &RunId, name: &str, known: &mut Vec<String>) -> Result<Option<RunId>> {
-        let opening = self.ledger.opening(id)?;
-        for (_, step) in opening.definition.plan.steps() {
-            if let StepKind::Wait(wait) = &step.kind
-                && wait.is_for_signal()
-            {
-                match wait.subject().constant().map(|fixed| value::text(&fixed).into_owned()) {
-                    Some(other) if other != name => known.push(other),
-                    _ => return Ok(Some(id.clone())),
-                }
+    /// Of a run and the live ones below it: the first that waits for the signal, or else one that may come to.
+    fn taker_of(&self, id: &RunId, name: &str) -> Result<RunId> {
+        let mut family = vec![self.ledger.opening(id)?];
+        if family.iter().any(|run| run.definition.reachable_plans().len() > 1) {
+            family = self.live_family(id)?;
+        }
+        let waits = |run: &&Run| run.waits().any(|(_, wait)| wait.signal.as_deref() == Some(name));
+        let may_wait = |run: &&Run| {
+            run.definition
+                .plan
+                .steps()
+                .any(|(_, step)| matches!(&step.kind, StepKind::Wait(wait) if wait.may_take(name)))
+        };
+        let takers: Vec<_> = family.iter().filter(may_wait).map(|run| &run.id).collect();
+        let refusal = match (family.iter().find(waits), takers.as_slice()) {
+            (Some(waiter), _) => return Ok(waiter.id.clone()),
+            (None, [first, others @ ..]) if others.is_empty() || *first == id => {
+                return Ok((*first).clone());
+            }
+            (None, []) => format!("no step of run {id} waits for a signal `{name}`"),
+            (None, _) => format!(
+                "the child runs {} could each take `{name}`; signal one of them",
+                suggest::list(takers.iter().map(|run| run.as_str()))
+            ),
+        };
+        Err(Refusal::Invalid(refusal).into())
+    }
+
+    fn live_family(&self, id: &RunId) -> Result<Vec<Run>> {
+        let run = self.ledger.run(id)?;
+        let (children, mut family) = (run.children.clone(), vec![run]);
+        for child in &children {
+            if self.ledger.store.run(child)?.is_some_and(|entry| !entry.status.is_final()) {
+                family.extend(self.live_family(child)?);
             }
         }
-        let mut takers = Vec::new();
-        for child in self.ledger.run(id)?.children {
-            if self.ledger.store.run(&child)?.is_some_and(|entry| !entry.status.is_final()) {
-                takers.extend(self.taker_of(&child, name, known)?);
-            }
-        }
-        if takers.len() > 1 {
-            let runs = suggest::list(takers.iter().map(|run| run.as_str()));
-            return Err(Refusal::Invalid(format!(
-                "the child runs {runs} could each take `{name}`; signal one of them"
-            ))
-            .into());
-        }
-        Ok(takers.pop())
+        Ok(family)
     }
 
     /// Records a cancel, and gives the topmost run. Whoever drives the run next stops its effects, and

@@ -63,10 +63,7 @@ impl Runtime {
     pub fn start(&self, workflow: &Workflow, mut inputs: Map, origin: Origin) -> Result<Started> {
         let definition = workflow.checked()?.definition();
         secrets_of(&definition.project).mask_map(&mut inputs);
-        let variables = match &origin.takeover {
-            Some(takeover) => takeover.variables.clone(),
-            None => troth_machine::start(workflow.checked()?, inputs)?,
-        };
+
         let id = origin.id.map_or_else(|| random_id(RunId::LENGTH).map(RunId::from), Ok)?;
         let lock = self
             .ledger
@@ -89,6 +86,13 @@ impl Runtime {
             None => self.effects.choose_workspace(definition, &mut places)?,
         }
 
+        let (variables, retry) = match origin.takeover {
+            Some(mut takeover) => {
+                takeover.follow(&places);
+                (takeover.variables, Some(takeover.inheritance))
+            }
+            None => (troth_machine::start(workflow.checked()?, inputs)?, None),
+        };
         let pinned = Blob::new(workflow.pinned.to_bytes());
         let start = Start {
             workflow: definition.plan.name.clone(),
@@ -100,7 +104,7 @@ impl Runtime {
             variables,
             allowance: origin.allowance,
             decisions: origin.decisions,
-            retry: origin.takeover.map(|takeover| takeover.inheritance),
+            retry,
         };
         Ok(Started::new(Journal::begin(&self.ledger, id, definition.clone(), start, pinned)?, lock))
     }

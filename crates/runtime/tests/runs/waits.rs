@@ -64,12 +64,24 @@ fn signals_are_kept_until_a_step_takes_them_and_a_timeout_says_so() {
 
 #[test]
 fn a_parent_shows_its_child_s_wait_and_passes_the_signal_down() {
-    let project = Project::with_activity("steps: [{ id: s, call: inner }]")
+    let steps = "
+        steps:
+          - { id: each, for_each: [a, b], concurrency: 2, steps: [{ id: s, call: inner, with: { name: '${{ item }}' } }] }
+          - { id: own, when: 'false', wait: { signal: 'ci-${{ run.id }}' } }";
+    let inner = "reads: [name]\nsteps: [{ id: w, wait: { signal: 'go-${{ name }}' } }]";
+    let project = Project::with_activity(steps)
         .file("troth.yaml", "capabilities: { inner: { class: write, workflow: inner.troth.yaml } }")
-        .file("inner.troth.yaml", &one_activity("", "steps: [{ id: w, wait: { signal: go } }]"));
+        .file("inner.troth.yaml", &one_activity("inputs: { name: string }", inner));
     let run = project.run(Waiting);
-    assert_eq!(run["waiting_for"]["signal"], "go");
-    signal(&project, Completed, &run, "go", Value::Null);
+    assert_has(
+        project.runtime().signal(&id(&run).into(), "stop", Value::Null).unwrap_err().to_string(),
+        "no step",
+    );
+    assert_eq!(
+        signal(&project, Waiting, &run, "go-b", Value::Null)["waiting_for"]["signal"],
+        "go-a"
+    );
+    signal(&project, Completed, &run, "go-a", Value::Null);
 }
 
 #[test]

@@ -255,14 +255,14 @@ struct Retry {
 #[serde(untagged)]
 enum Retried {
     Run(Box<RunReport>),
-    Preview(retries::Preview),
+    Preview(Box<retries::Preview>),
 }
 
 fn retry(request: &Request) -> Outcome<Retried> {
     let Retry { from, set, dry_run } = request.json_or_default()?;
     let asked = retries::Request { run: request.run(), from, set: as_typed(&set) };
     Ok(match dry_run {
-        true => Retried::Preview(request.service().preview_retry(&asked)?),
+        true => Retried::Preview(request.service().preview_retry(&asked)?.into()),
         false => {
             Retried::Run(show(request, &request.service().retry(request.user(), &asked)?)?.into())
         }

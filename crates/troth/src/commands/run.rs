@@ -180,10 +180,12 @@ impl Retry {
 }
 
 impl Signal {
-    pub(super) fn run(self, console: Console) -> Result<Exit> {
+    pub(super) fn run(mut self, console: Console) -> Result<Exit> {
         let engine = interruptible_engine()?;
         let run = engine.ledger().resolve(&self.run)?;
         let top = engine.runtime.signal(&run, &self.name, self.value.unwrap_or_default())?;
+        // Whatever sent it, such as a CI job, must not be held for hours.
+        self.watch.is_in_haste = true;
         self.watch.resume(&engine, console, &top)
     }
 }

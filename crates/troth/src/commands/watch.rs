@@ -27,6 +27,9 @@ pub(super) struct Watch {
     /// Only record it, for a worker or `troth serve` to drive
     #[arg(long, conflicts_with = "audit")]
     detach: bool,
+    /// It leaves a run that waits for a time.
+    #[arg(skip)]
+    pub is_in_haste: bool,
 }
 
 impl Watch {
@@ -72,7 +75,7 @@ impl Watch {
         }
         let ends_by_itself =
             report.waiting_for.as_ref().is_some_and(|wait| wait.kind != WaitKind::Signal);
-        if !ends_by_itself {
+        if !ends_by_itself || self.is_in_haste {
             return Ok(false);
         }
         if !self.quiet {

@@ -136,6 +136,7 @@ pub(crate) fn retry(preview: &Preview) -> String {
             super::events::call(&Call::new(capability.clone(), args.clone()))
         );
     }
+    preview.warnings.iter().for_each(|warning| _ = writeln!(text, "warning: {warning}"));
     if !preview.in_doubt.is_empty() {
         _ = writeln!(
             text,

@@ -214,7 +214,8 @@ impl Ending {
         Trouble { kind, message, resets_at }: &Trouble,
     ) -> Self {
         let client = harness.client();
-        let (program, words) = (client.program, value::clip(message.trim(), 300));
+        let (program, words) =
+            (client.program, value::clip(message.trim().trim_end_matches('.'), 300));
         let set_back = |kind, what| {
             Self::SetBack(Setback {
                 kind,

@@ -203,9 +203,7 @@ impl<'a> Watch<'a> {
             return;
         }
         let silence = self.last_life.elapsed();
-        let lasting = self.refusal.as_ref().filter(|(trouble, since)| {
-            trouble.kind.passes_by_itself() && since.elapsed() > OWN_RETRIES
-        });
+        let lasting = self.refusal.as_ref().filter(|(_, since)| since.elapsed() > OWN_RETRIES);
         match (lasting, self.task.stall) {
             (Some((trouble, _)), _) if self.open_requests == 0 => {
                 self.end(Ending::of_trouble(self.harness, trouble))

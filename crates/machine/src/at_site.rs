@@ -5,7 +5,7 @@ use std::time::Duration;
 use troth_plan::{Declaration, Declarations, Map, RunId, Step, bind_arguments};
 
 use crate::{
-    Answer, Call, FinishedCall, NamedCall, Question, Run, Site, Usage,
+    Answer, Call, FinishedCall, NamedCall, Question, QuestionKind, Run, Site, Usage, option,
     strand::{History, State, Strand},
 };
 
@@ -22,6 +22,28 @@ impl Run {
     /// The answers to the questions that the step at `site` has raised.
     pub fn answers(&self, site: &Site) -> &[(Question, Answer)] {
         self.strand_at(site).map_or(&[], |(_, strand)| &strand.history.answers)
+    }
+
+    /// Those of them that its agent has yet to hear, or to act on. An approval that has been used is neither.
+    pub fn news_for_agent(&self, site: &Site) -> impl Iterator<Item = &(Question, Answer)> {
+        let heard = self
+            .history(site)
+            .filter(|history| history.agent.interruption.is_some())
+            .map_or(0, |history| history.agent.answers_heard);
+        let is_news =
+            move |index, (question, answer): &(Question, Answer)| match question.call.as_deref() {
+                Some(call)
+                    if question.kind == QuestionKind::Approval
+                        && answer.option == option::APPROVE =>
+                {
+                    self.is_approved(site, call)
+                }
+                _ => index >= heard,
+            };
+        let answers = self.answers(site).iter().enumerate();
+        answers
+            .filter(move |(index, each)| each.0.is_of_agent() && is_news(*index, each))
+            .map(|(_, each)| each)
     }
 
     pub fn is_approved(&self, site: &Site, call: &Call) -> bool {

@@ -110,6 +110,10 @@ pub(crate) struct AgentHistory {
     /// Since the model last replied.
     pub setbacks: u32,
     pub stalls: u32,
+    /// Since it was last interrupted.
+    pub replies: u32,
+    /// How many of the step's answers the model had been sent when it last replied.
+    pub answers_heard: usize,
     /// Its calls that were cut short, and may have taken effect.
     pub doubts: Vec<Call>,
     /// Its calls that have ended since the model last replied.

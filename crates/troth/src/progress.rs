@@ -6,7 +6,7 @@ use std::{collections::HashMap, time::Duration};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use troth_engine::Observer;
-use troth_machine::{Caller, Event, Record, Recovery, Run, Site};
+use troth_machine::{Caller, Event, Record, Recovery, Run, SetbackKind, Site};
 use troth_plan::{RunId, duration, value};
 
 use crate::{
@@ -92,6 +92,9 @@ impl Observer for Progress {
             // Inside loops, steps with no effect would bury the rest.
             Event::StepFinished { trace, .. } if trace.is_some() || site.iteration.is_empty() => {
                 self.line(&format!("✓ {step}{took}"))
+            }
+            Event::StepParked { wait, setback: Some(SetbackKind::Stall), .. } => {
+                self.line(&format!("… {step} is started again, since {}", wait.reason))
             }
             Event::StepParked { wait, .. } => {
                 self.line(&format!("… {step} {}", render::run::waiting(wait)))

@@ -24,6 +24,7 @@ pub(crate) fn interrupt(history: &mut History, reason: &str) {
     let in_flight = history.open_calls.extract_if(.., |_, call| call.child.is_none());
     history.agent.doubts.extend(in_flight.map(|(_, call)| call).filter(|call| !call.repeatable));
     history.agent.unseen.append(&mut history.agent.latest);
+    history.agent.replies = 0;
     (history.is_suspended, history.agent.interruption) = (true, Some(reason.to_owned()));
 }
 
@@ -35,10 +36,6 @@ pub(super) fn set_back(
 ) {
     interrupt(history, &wait.reason);
     let agent = &mut history.agent;
-    // The provider was being sent these when the trouble came.
-    if kind != SetbackKind::Budget {
-        agent.unseen.clear();
-    }
     agent.setbacks += 1;
     match (kind, trace) {
         (SetbackKind::Stall, _) => agent.stalls += 1,

@@ -20,8 +20,14 @@ pub(super) fn add(
             let history = converse(run, id, (conversation, session), spend.usage)?;
             // The model has replied, so it has read all that came before.
             if spend.usage.input_tokens > 0 {
-                history.agent.latest.clear();
-                history.agent.setbacks = 0;
+                let agent = &mut history.agent;
+                agent.latest.clear();
+                (agent.setbacks, agent.answers_heard) = (0, history.answers.len());
+                // Later than its first reply, a call that it makes again is meant.
+                agent.replies += 1;
+                if agent.replies > 1 {
+                    agent.unseen.clear();
+                }
             }
         }
     }

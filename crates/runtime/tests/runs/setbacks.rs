@@ -172,3 +172,25 @@ fn a_command_agent_may_say_when_to_try_again() {
     assert_eq!(run["waiting_for"]["reason"], "agent `default`: busy");
     assert_eq!(outwait(&project, Completed, &run)["cost_known"], false);
 }
+
+#[test]
+fn an_approval_that_was_used_is_not_offered_again_after_a_setback() {
+    let script = "
+        reply()
+        if 'It has not been made yet' in prompt or not is_resumed:
+            tool('call', capability='send')
+            if is_resumed:
+                say(type='rate_limit_event', rate_limit_info=dict(status='rejected', resetsAt=1))
+            end('Limit' if is_resumed else None)
+        tool('submit', values=dict(count=3))
+        end()";
+    let project = counting(WAITS, script, "");
+    project.write("troth.yaml", &project.read("troth.yaml").replace("write", "destructive"));
+    let run = project.run(Waiting);
+    project.runtime().answer(&reply(&run, "approve")).unwrap();
+    outwait(&project, Completed, &run);
+    assert_eq!(
+        (project.read("sent"), project.events(id(&run), "call_replayed").len()),
+        ("x\n".to_owned(), 0)
+    );
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use troth_engine::{Engine, Result, direct::View, dispatch};
-use troth_machine::{Caller, Run, Status, WaitKind};
+use troth_machine::{Caller, Run, Status, WaitKind, WaitingFor};
 use troth_plan::{RunId, value};
 use troth_runtime::{
     Started,
@@ -49,7 +49,8 @@ impl Watch {
     }
 
     pub(super) fn resume(&self, engine: &Engine, console: Console, id: &RunId) -> Result<Exit> {
-        let progress = Progress::new(console, self.quiet);
+        let (progress, length) =
+            (Progress::new(console, self.quiet), engine.ledger().entry(id)?.head.length);
         let run = if self.detach {
             engine.ledger().run(id)
         } else {
@@ -59,7 +60,17 @@ impl Watch {
             dispatch::hand_over(engine, &run, &progress)?;
         }
         drop(progress);
+        // No event has told of a wait that was under way already.
+        let wait = report::waiting_for(engine.ledger(), &run)?
+            .filter(|wait| run.length == length && self.sleeps_through(wait));
+        if let Some(wait) = wait.filter(|_| !self.quiet) {
+            console.note(&format!("… the run {}", render::run::waiting(&wait)));
+        }
         self.see_through(engine, console, run)
+    }
+
+    fn sleeps_through(&self, wait: &WaitingFor) -> bool {
+        wait.kind != WaitKind::Signal && !self.is_in_haste && !self.detach
     }
 
     /// Asks a question where there is a terminal, or sleeps until a time. Says whether the run can go on.
@@ -73,9 +84,7 @@ impl Watch {
         if let Some(question) = report.questions.first().filter(|_| prompt::is_available()) {
             return prompt::ask(engine, console, question);
         }
-        let ends_by_itself =
-            report.waiting_for.as_ref().is_some_and(|wait| wait.kind != WaitKind::Signal);
-        if !ends_by_itself || self.is_in_haste {
+        if !report.waiting_for.as_ref().is_some_and(|wait| self.sleeps_through(wait)) {
             return Ok(false);
         }
         if !self.quiet {

@@ -42,6 +42,11 @@ fn describe(event: &Event, action: &str) -> String {
         Event::CallReplayed { call: again, .. } => {
             format!("is given the earlier result of {}", call(again))
         }
+        Event::Spent { spend, .. }
+            if let Some(cost) = spend.usage.cost_usd.filter(|cost| *cost < 0.0) =>
+        {
+            format!("cost {} less, by its client's count", dollars(-cost))
+        }
         Event::Spent { spend, .. } => {
             let cost =
                 spend.usage.cost_usd.map(|cost| format!(", {}", dollars(cost))).unwrap_or_default();

@@ -100,7 +100,7 @@ pub(super) fn message(
             _ = writeln!(text, "With Troth's `call` tool you may use: {capability}");
         }
     }
-    for each in run.answers(site).iter().filter(|(question, _)| question.is_of_agent()) {
+    for each in run.news_for_agent(site) {
         _ = writeln!(text, "A person has answered: {}", answer(each));
     }
     if !run.returns(site).is_empty() {

@@ -62,7 +62,9 @@ impl Client<'_> {
             Err(outcome) => return Ok(Err(outcome)),
         };
         let waits = tools.at.inspect(Run::waits_out_trouble);
-        let provider = waits.then(|| self.harness.provider(&program, &agent.args)).flatten();
+        let provider = (waits || project.budget.is_some())
+            .then(|| self.harness.provider(&program, &agent.args))
+            .flatten();
         let secret = random_id(26)?;
         let proxy =
             provider.map(|provider| Proxy::open(provider, &secret, &mut program)).transpose();

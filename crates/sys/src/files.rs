@@ -4,13 +4,14 @@ use std::{
     fs::{self, DirBuilder, File, Permissions},
     io::{self, Write},
     os::unix::{
-        fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+        fs::{DirBuilderExt, PermissionsExt},
         process::CommandExt,
     },
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use tempfile::NamedTempFile;
 
 /// Creates the folder if need be, so that only its owner may enter it, and gives its real path.
@@ -29,9 +30,20 @@ pub fn check_room(folder: &Path) -> io::Result<()> {
     tempfile::tempfile_in(folder)?.write_all(&[0; 64 * 1024])
 }
 
-/// Differs once the file has been replaced, for as long as the old one is open.
-pub fn identity(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+/// What differs once a file has been replaced, for as long as the old one is open, or has been emptied.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Identity {
+    pub file: (u32, u32, u64),
+    pub is_empty: bool,
+}
+
+pub fn identity(path: &Path) -> Option<Identity> {
+    // Once a file's times have been asked for, Linux keeps them exact, and each later sync has more to write.
+    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::INO | StatxFlags::SIZE).ok()?;
+    Some(Identity {
+        file: (found.stx_dev_major, found.stx_dev_minor, found.stx_ino),
+        is_empty: found.stx_size == 0,
+    })
 }
 
 /// A reader or a crash sees the old bytes or the new. It keeps the file's permissions, and writes

@@ -282,6 +282,9 @@ impl<'e> Turn<'e> {
 
     fn record_spending(&self, journal: &mut Journal) -> Result<()> {
         let spending = self.purse.take_unrecorded();
+        if spending.is_empty() {
+            return Ok(());
+        }
         journal.transact(self.observer, |journal| {
             spending.iter().try_for_each(|command| journal.apply(command, self.now()))
         })

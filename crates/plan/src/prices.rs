@@ -4,13 +4,12 @@ use indexmap::IndexMap;
 
 /// List prices, in the order of [`Price`]'s fields: Anthropic's as Claude Code 2.1.358 has them, and OpenAI's of
 /// 5 November 2026.
-const BUILT_IN: [(&str, [f64; 4]); 32] = [
+const BUILT_IN: [(&str, [f64; 4]); 31] = [
     ("claude-fable-5", [10.0, 50.0, 1.0, 12.5]),
     ("claude-fable-5-1", [10.0, 50.0, 0.25, 12.5]),
     ("claude-fable-5-2", [8.0, 40.0, 0.2, 10.0]),
     ("claude-haiku-4-5", [1.0, 5.0, 0.1, 1.25]),
     ("claude-opus-4", [15.0, 75.0, 1.5, 18.75]),
-    ("claude-opus-4-1", [15.0, 75.0, 1.5, 18.75]),
     ("claude-opus-4-5", [5.0, 25.0, 0.5, 6.25]),
     ("claude-opus-4-6", [5.0, 25.0, 0.5, 6.25]),
     ("claude-opus-4-7", [5.0, 25.0, 0.5, 6.25]),

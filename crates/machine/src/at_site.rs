@@ -21,7 +21,7 @@ impl Run {
 
     /// The answers to the questions that the step at `site` has raised.
     pub fn answers(&self, site: &Site) -> &[(Question, Answer)] {
-        self.strand_at(site).map_or(&[], |(_, strand)| &strand.history.answers)
+        self.history(site).map_or(&[], |history| &history.answers)
     }
 
     /// Those of them that its agent has yet to hear, or to act on. An approval that has been used is neither.
@@ -86,7 +86,7 @@ impl Run {
 
     /// The call that the agent at `site` has made under this name.
     pub fn named_call(&self, site: &Site, request_id: &str) -> Option<&NamedCall> {
-        self.strand_at(site)?.1.history.requests.get(request_id)
+        self.history(site)?.requests.get(request_id)
     }
 
     /// The attempts at `site` that have been given up, here and in the runs that this one retries.
@@ -135,7 +135,7 @@ impl Run {
 
     /// What the agent at `site` has used in this step.
     pub fn usage_at(&self, site: &Site) -> Usage {
-        self.strand_at(site).map(|(_, strand)| strand.history.usage).unwrap_or_default()
+        self.history(site).map(|history| history.usage).unwrap_or_default()
     }
 
     /// The variables of the activity's contract, which are all that its agents see.

@@ -3,6 +3,7 @@
 mod optional;
 mod process;
 mod project;
+mod samples;
 mod servers;
 mod text;
 
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 
-pub use self::{optional::*, process::*, project::*, servers::*, text::*};
+pub use self::{optional::*, process::*, project::*, samples::*, servers::*, text::*};
 
 /// A test program has no `main` of its own in which to do this.
 #[ctor::ctor(unsafe)]

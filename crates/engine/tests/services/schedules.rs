@@ -12,7 +12,7 @@ use troth_engine::{lists::RunFilter, schedules, service::Service};
 use troth_sys::Stop;
 
 use crate::{
-    decisions::{NIGHTLY, SHRINK, decide, latest},
+    decisions::{decide, latest},
     support::*,
 };
 

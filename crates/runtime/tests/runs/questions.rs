@@ -7,31 +7,6 @@ use troth_runtime::Reply;
 
 use crate::support::*;
 
-const REVIEW: &str = r#"
-    workflow: flow
-    inputs: { count: { type: integer, default: 1 } }
-    outputs: [approved]
-    start: draft
-    activities:
-      draft:
-        reads: [count]
-        steps: [{ id: work, run: [sh, -c, "echo ${{ count }} >> drafts"] }]
-        next: review
-      review:
-        writes: { approved: boolean }
-        steps:
-          - id: confirm
-            ask: Ship it?
-            options:
-              - { id: ship, label: Ship, set: { approved: true } }
-              - { id: again, label: Redo, note: required, set: { approved: false } }
-        next:
-          - { when: approved, to: publish }
-          - { to: draft }
-      publish:
-        steps: [{ id: work, run: [sh, -c, "echo once >> published"] }]
-    "#;
-
 #[track_caller]
 fn assert_invalid(refusal: Refusal, cause: &str) {
     assert!(matches!(&refusal, Refusal::Invalid(text) if text.contains(cause)), "{refusal:?}");

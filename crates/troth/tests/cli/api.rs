@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::{
-    decisions::{NIGHTLY, SHRINK, propose},
+    decisions::propose,
     harnesses::{Harness, submit},
     support::*,
 };

@@ -1,7 +1,7 @@
 //! The console in headless Chromium, worked from the keyboard. The steps are in `browser.cjs`.
 
 use crate::{
-    decisions::{NIGHTLY, SHRINK, propose},
+    decisions::propose,
     harnesses::{Harness, submit},
     support::*,
 };

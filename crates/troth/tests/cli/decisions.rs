@@ -2,25 +2,6 @@
 
 use crate::{docs, support::*};
 
-pub(crate) const NIGHTLY: &str = "
-    # Reviewed in May.
-    workflow: flow
-    outputs: [size]
-    start: build
-    activities:
-      build:
-        writes: { size: integer }
-        steps:
-          - id: measure   # keep this comment
-            set: { size: 10 }
-        next: build-docs
-      build-docs:
-        steps:
-          - { id: write, run: ['true'] }
-";
-
-pub(crate) const SHRINK: &str = "{ mode: direct_apply, patch: [{ op: replace, path: /activities/build/steps/0/set/size, value: 7 }] }";
-
 /// An agent that runs `edit` in its copy of the files.
 fn with_fixer(edit: &str) -> Project {
     let agents = json!({ "agents": { "default": { "command": ["sh", "-c", edit] } } });

@@ -15,19 +15,6 @@ const PROJECT: &str = r#"
       tidy: { class: read, workflow: tidy.troth.yaml }
     "#;
 
-const TIDY: &str = r#"
-    workflow: tidy
-    inputs: { what: string }
-    outputs: [done]
-    activities:
-      sweep:
-        reads: [what]
-        writes: { done: string }
-        steps:
-          - { id: look, call: pay, with: { cents: 1 } }
-          - { id: remove, call: wipe, with: { what: "${{ what }}" }, set: { done: "${{ what }}" } }
-    "#;
-
 fn project(policy: &str) -> Project {
     let keys =
         if policy.is_empty() { "" } else { "policy: policy.cedar\nroles: { ana: [staff] }\n" };

@@ -1,7 +1,7 @@
 //! The ledger on PostgreSQL, as several machines use it, and `troth ledger`.
 
 use crate::{
-    decisions::{NIGHTLY, SHRINK, decide},
+    decisions::decide,
     harnesses::{Harness, submit},
     support::*,
 };

@@ -3,7 +3,7 @@
 
 use std::{fs, path::Path};
 
-use crate::{decisions::SHRINK, support::*};
+use crate::support::*;
 
 type Saving = fn(&str) -> Vec<u8>;
 
@@ -77,7 +77,7 @@ fn workflows_with_their_project_policy_prompt_inputs_and_tests() {
 
 #[test]
 fn decisions_and_lane_declarations() {
-    let project = Project::with_flow(crate::decisions::NIGHTLY)
+    let project = Project::with_flow(NIGHTLY)
         .file("décision.yaml", &format!("options:\n  - {{ apply: &patch {SHRINK}, id: a }}\n  - {{ id: b, apply: *patch }}\nquestion: |-\n  Größe\n  ändern?\nworkflow: {FLOW}\n"))
         .file("lane ü.yaml", "outputs: &files [größe]\ninputs: *files\nbuild:\n  timeoutSeconds: 5\n  steps: [[echo, 大]]\nschema: troth/lane@1\n");
     let sorted = json!({ "schema": "troth/lane@1", "build": { "steps": [["echo", "大"]], "timeoutSeconds": 5 }, "inputs": ["größe"], "outputs": ["größe"] });

@@ -4,31 +4,6 @@ use std::{io::Write, process::Stdio};
 
 use crate::support::*;
 
-const REVIEW: &str = r#"
-    workflow: flow
-    inputs: { count: { type: integer, default: 1 } }
-    outputs: [approved]
-    start: draft
-    activities:
-      draft:
-        reads: [count]
-        steps: [{ id: work, run: [sh, -c, "echo ${{ count }} >> drafts"] }]
-        next: review
-      review:
-        writes: { approved: boolean }
-        steps:
-          - id: confirm
-            ask: Ship it?
-            options:
-              - { id: ship, label: Ship, set: { approved: true } }
-              - { id: again, label: Redo, note: required, set: { approved: false } }
-        next:
-          - { when: approved, to: publish }
-          - { to: draft }
-      publish:
-        steps: [{ id: work, run: [sh, -c, "echo once >> published"] }]
-    "#;
-
 #[test]
 fn a_misspelt_variable_is_pointed_at() {
     let project = Project::with_flow(&REVIEW.replace("when: approved", "when: \"!aproved\""));

@@ -1,6 +1,7 @@
 //! What Troth needs of a client.
 
 use std::{
+    fs::File,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -9,19 +10,28 @@ use troth_machine::Usage;
 use troth_plan::{Prices, Tokens, Value};
 use troth_sys::process::Program;
 
-use crate::{Proxy, Refusal, Trouble};
+use crate::{Governed, Prompt, Proxy, Quarters, Refusal, Trouble};
 
 /// The name under which a client knows Troth's tools.
 pub(crate) const SERVER: &str = "troth";
-/// An agent's own tools, where its step names none.
-pub(crate) const READ_ONLY_TOOLS: [&str; 3] = ["Read", "Glob", "Grep"];
+
+pub(crate) fn is_troth_s(tool: &str) -> bool {
+    tool.strip_prefix("mcp__")
+        .and_then(|rest| rest.strip_prefix(SERVER))
+        .is_some_and(|rest| rest.starts_with("__"))
+}
 
 /// Turns a task into a process, and that process's output into events.
-pub trait Harness: Sync {
+pub trait Harness: Governed + Sync {
     fn client(&self) -> Client;
 
     /// Gives the program its arguments and variables. The prompt goes to standard input.
     fn set_up(&self, program: &mut Program, task: &Task<'_>);
+
+    /// Its standard input, in which only the author's own words can act on the client.
+    fn input(&self, _program: &mut Program, prompt: &Prompt) -> String {
+        prompt.text.clone()
+    }
 
     /// For one process. `earlier` is what its conversation had used before.
     fn parser(&self, earlier: Usage) -> Box<dyn Parser>;
@@ -29,9 +39,14 @@ pub trait Harness: Sync {
     /// Whether these words say that the conversation to continue is not there.
     fn has_lost_conversation(&self, said: &str) -> bool;
 
-    /// The client's own file of a conversation, where that holds more than its output does.
-    fn own_transcript(&self, _program: &Program, _conversation: &str) -> Option<PathBuf> {
-        None
+    /// The client's own files of a conversation, where they hold more than its output does. Its sub-agents' come last.
+    fn own_transcripts(
+        &self,
+        _program: &Program,
+        _task: &Task<'_>,
+        _conversation: &str,
+    ) -> Vec<File> {
+        Vec::new()
     }
 
     /// Whether a record only repeats a part of another, and is left out of the transcript.
@@ -69,18 +84,20 @@ pub struct Client {
     pub how_to_log_in: &'static str,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Default)]
 pub struct Provider {
     pub url: String,
     /// In the client's settings, where it is not the client's built-in one.
     pub name: Option<String>,
+    /// The headers that the proxy adds for a sandboxed client.
+    pub credentials: Vec<(String, String)>,
 }
 
 pub struct Task<'a> {
     /// The program that serves Troth's tools, given `mcp` as its argument.
     pub troth: &'a Path,
     pub model: Option<&'a str>,
-    pub tools: Option<&'a [String]>,
+    pub tools: &'a [&'a str],
     pub extra_args: &'a [String],
     /// The one to continue, and what it has used so far.
     pub conversation: Option<(&'a str, Usage)>,
@@ -96,6 +113,10 @@ pub struct Task<'a> {
     pub turns_left: Option<u64>,
     /// Besides its working directory.
     pub writable: &'a Path,
+    /// What a commit in its worktree writes.
+    pub git_folders: &'a [PathBuf],
+    /// Set in a sandbox.
+    pub quarters: Option<&'a Quarters<'a>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -108,6 +129,11 @@ pub enum Event {
         name: String,
     },
     ToolEnded(String),
+    /// One of its own tools has run. Without an id, each is told of once.
+    Ran {
+        id: Option<String>,
+        tool: String,
+    },
     /// It counts toward `limits.turns`.
     TookTurn,
     /// Since the last such event.

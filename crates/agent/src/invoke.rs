@@ -38,6 +38,15 @@ pub trait Step {
     fn is_calling(&self) -> bool;
 
     fn has_submitted(&self) -> bool;
+
+    /// Whether a sandboxed client has checked in. It may take a moment to say no.
+    fn is_asking(&self) -> bool;
+
+    /// Whether the use with this id was allowed, or without an id, whether `count` uses were.
+    fn has_allowed(&self, id: Option<&str>, count: usize) -> bool;
+
+    /// Hears what a request asked for that the proxy would not pass on.
+    fn barred(&self, what: &str);
 }
 
 /// What one process did.
@@ -60,6 +69,8 @@ pub enum Ending {
     /// Nothing can be done until a person follows this remedy.
     Stalled(String),
     Failed(Failure),
+    /// A sandboxed client did not ask, as this says.
+    Unruled(String),
     Halted(Halt),
 }
 

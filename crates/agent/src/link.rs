@@ -9,6 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde_json::json;
 use troth_mcp::host::{self, Tools};
 use troth_plan::{Value, digest::sha256};
 use troth_sys::{
@@ -16,8 +17,13 @@ use troth_sys::{
     socket::{self, Listener, Stream},
 };
 
+use crate::{RULE, record::owned};
+
 /// Holds the token, in the agent's environment.
 pub const VARIABLE: &str = "TROTH_STEP";
+
+/// Set only by the settings that make a client ask, and tells `troth mcp` to say so.
+pub const CHECK_IN: &str = "TROTH_CHECK_IN";
 
 pub struct Link {
     token: String,
@@ -28,31 +34,23 @@ pub struct Link {
 }
 
 /// Anyone can list sockets, so the name gives nothing of the token away.
-fn address(token: &str) -> String {
+pub fn address(token: &str) -> String {
     format!("troth-{}", sha256(token))
 }
 
 impl Link {
-    pub fn open(token: String) -> io::Result<Self> {
-        Ok(Self {
-            listener: socket::listen(&address(&token))?,
-            token,
-            clients: Mutex::default(),
-            closing: Stop::default(),
-        })
-    }
-
-    pub fn token(&self) -> &str {
-        &self.token
+    /// `listener` has the token's [`address`], here or in a sandbox.
+    pub fn new(token: String, listener: Listener) -> Self {
+        Self { listener, token, clients: Mutex::default(), closing: Stop::default() }
     }
 
     /// Serves `tools` to each client with the token, for as long as `work` takes.
     pub fn serve_during<T>(
-        self,
+        &self,
         tools: impl Tools + Copy + Send + Sync,
         work: impl FnOnce() -> T,
     ) -> T {
-        let this = &self;
+        let this = self;
         thread::scope(|scope| {
             scope.spawn(move || {
                 for client in this.listener.incoming() {
@@ -79,7 +77,7 @@ impl Link {
             .filter_map(Weak::upgrade)
             .for_each(|client| _ = client.shutdown(Shutdown::Both));
         // Wakes the thread that waits for clients.
-        _ = socket::connect(&address(&self.token));
+        socket::close(&self.listener);
     }
 
     fn serve(&self, client: &Stream, mut tools: impl Tools) -> io::Result<()> {
@@ -107,6 +105,21 @@ pub fn forward(token: &str, message: &Value) -> io::Result<Option<Value>> {
     writeln!(stream, "{message}")?;
     stream.shutdown(Shutdown::Write)?;
     Ok(serde_json::from_str(&io::read_to_string(stream)?).ok())
+}
+
+/// Puts a client's question about one of its own tools to the step. An error is a refusal.
+pub fn ask(token: &str, question: &Value) -> Result<(), String> {
+    let params = json!({ "name": RULE, "arguments": question });
+    let response = forward(
+        token,
+        &json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }),
+    );
+    let response =
+        response.map_err(|cause| format!("Troth cannot be asked: {cause}"))?.unwrap_or_default();
+    match owned(&response, "/result/content/0/text") {
+        Some(_) if response.pointer("/result/isError").is_none() => Ok(()),
+        said => Err(said.unwrap_or_else(|| "Troth gave no ruling".to_owned())),
+    }
 }
 
 fn connect(token: &str) -> io::Result<Stream> {

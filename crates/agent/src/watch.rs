@@ -27,6 +27,8 @@ pub(crate) enum News {
     Replied(Reply),
     Refused(Trouble),
     RequestEnded,
+    /// The proxy has refused a request that asks for this.
+    Barred(String),
     Exited,
 }
 
@@ -52,6 +54,8 @@ pub(crate) struct Watch<'a> {
     /// The client's settings may have sent it past the proxy.
     is_proxied: bool,
     last_life: Instant,
+    /// Those that were told of without an id.
+    uses: usize,
 }
 
 impl<'a> Watch<'a> {
@@ -80,6 +84,7 @@ impl<'a> Watch<'a> {
             open_requests: 0,
             is_proxied: false,
             last_life: Instant::now(),
+            uses: 0,
         };
         // What the file holds now is of earlier processes.
         watch.read_own_file();
@@ -122,6 +127,12 @@ impl<'a> Watch<'a> {
             }
             News::Requesting(answer) => {
                 self.is_proxied = true;
+                if self.task.quarters.is_some() && !self.step.is_asking() {
+                    self.end_unruled(
+                        "did not take the settings that make it ask before it uses a tool"
+                            .to_owned(),
+                    );
+                }
                 let may_go = self.may_go_on();
                 self.open_requests += usize::from(may_go);
                 _ = answer.send(may_go);
@@ -134,6 +145,7 @@ impl<'a> Watch<'a> {
                 self.refusal = Some((trouble, since));
             }
             News::RequestEnded => self.open_requests = self.open_requests.saturating_sub(1),
+            News::Barred(what) => self.step.barred(&what),
             News::Exited => {}
         }
     }
@@ -152,6 +164,13 @@ impl<'a> Watch<'a> {
                 // With no proxy, this is as near as can be known to its next request.
                 if !is_proxied && self.running_tools.is_empty() {
                     self.may_go_on();
+                }
+            }
+            Event::Ran { id, tool } => {
+                self.uses += usize::from(id.is_none());
+                if self.task.quarters.is_some() && !self.step.has_allowed(id.as_deref(), self.uses)
+                {
+                    self.end_unruled(format!("ran its tool `{tool}` without a ruling"));
                 }
             }
             Event::TookTurn => {
@@ -215,6 +234,17 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// It outweighs any other ending.
+    fn end_unruled(&mut self, what: String) {
+        if !matches!(self.verdict, Some(Ending::Unruled(_))) {
+            let program = self.harness.client().program;
+            self.verdict = Some(Ending::Unruled(format!(
+                "`{program}` {what}, and was stopped; check its version, and the agent's `command` and `args`"
+            )));
+        }
+        self.stop.request_urgently();
+    }
+
     /// One that has said its last word is left to exit.
     fn end(&mut self, ending: Ending) {
         self.verdict.get_or_insert(ending);
@@ -232,13 +262,11 @@ impl<'a> Watch<'a> {
 
     fn read_own_file(&mut self) -> Vec<Event> {
         if self.own_file.is_none() {
-            let path = self
+            let mut files = self
                 .conversation
-                .as_ref()
-                .and_then(|id| self.harness.own_transcript(self.program, id));
-            self.own_file = path
-                .and_then(|path| File::open(path).ok())
-                .map(|file| (BufReader::new(file), Vec::new()));
+                .iter()
+                .flat_map(|id| self.harness.own_transcripts(self.program, self.task, id));
+            self.own_file = files.next().map(|file| (BufReader::new(file), Vec::new()));
         }
         let mut events = Vec::new();
         while let Some((file, line)) = &mut self.own_file

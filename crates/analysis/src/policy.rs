@@ -1,8 +1,12 @@
 //! A project's policy, as its file now stands.
 
+use std::path::Path;
+
 use troth_gate::Policy;
 use troth_load::{PROJECT_FILE, Snapshot, snapshot};
 use troth_plan::{Finding, Project};
+
+use crate::{Examined, Result};
 
 pub fn read(snapshot: &mut Snapshot, project: &Project) -> (Policy, Vec<Finding>) {
     let Some(named) = &project.permissions.policy else { return Policy::new(project, None) };
@@ -20,4 +24,15 @@ pub fn read(snapshot: &mut Snapshot, project: &Project) -> (Policy, Vec<Finding>
             )
         }
     }
+}
+
+/// A file that could be the policy of the project at `root`.
+pub fn candidate(root: &Path, file: &Path) -> Result<Policy> {
+    // In brackets, so that it takes the place of no file of the project.
+    let name = format!("({})", file.file_name().unwrap_or_default().display());
+    let mut snapshot = Snapshot::live(root).with([(name.clone(), snapshot::read_text(file)?)]);
+    let project = troth_load::project(&mut snapshot)?.definition.project;
+    let (policy, findings) = Policy::new(&project, Some(&*snapshot.read(&name)?));
+    let examined = Examined::new(&snapshot, findings);
+    if examined.errors().next().is_some() { Err(examined.into()) } else { Ok(policy) }
 }

@@ -5,6 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, Serializer};
 use serde_json::json;
+use troth_plan::suggest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -81,6 +82,40 @@ const COUNTERS: [&str; 13] = [
     "ots_decisions_skipped_as_harness_tool",
 ];
 
+/// A counter, what it counts, and what is not known of those.
+const UNCOVERED: [(&str, &str, &str); 7] = [
+    (
+        "agents_attached",
+        "task",
+        "of an attached agent, which has no walls and leaves no transcript here",
+    ),
+    ("agents_without_transcript", "session", "of a `command` agent, which leaves no transcript"),
+    ("commands_unsandboxed", "command", "with no sandbox: what was done after the ruling"),
+    (
+        "commands_sandboxed",
+        "command",
+        "in a sandbox: what was done inside a program, which only the walls bound",
+    ),
+    (
+        "agents_sandboxed",
+        "agent session",
+        "in a sandbox: what was done inside a program, which only the walls bound",
+    ),
+    ("opaque_commands", "opaque command", "whose program could not be known"),
+    (
+        "logins_inside",
+        "agent session",
+        "with a login inside the sandbox, whose traffic to the provider was not read",
+    ),
+];
+
+/// Of the tool calls in the transcripts.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Coverage {
+    pub judged: u64,
+    pub not_judged: u64,
+}
+
 impl Report {
     pub fn new(is_pinned: bool) -> Self {
         Self { is_pinned, counters: COUNTERS.map(|name| (name, 0)).into(), ..Self::default() }
@@ -96,6 +131,31 @@ impl Report {
 
     pub fn counter(&self, name: &str) -> u64 {
         self.counters.get(name).copied().unwrap_or_default()
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        let sum = |names: [&str; 2]| names.iter().map(|name| self.counter(name)).sum();
+        Coverage {
+            judged: sum(["ots_decisions_checked", "own_tools_ruled"]),
+            not_judged: sum([
+                "ots_decisions_skipped_as_unrecognized_name",
+                "ots_decisions_skipped_as_harness_tool",
+            ]),
+        }
+    }
+
+    /// What a `pass` says nothing about.
+    pub fn not_covered(&self) -> Vec<String> {
+        let unjudged = (
+            self.coverage().not_judged,
+            "use",
+            "of an agent's own tools, on which no policy ruled",
+        );
+        let counted = UNCOVERED.map(|(counter, noun, what)| (self.counter(counter), noun, what));
+        let present = [unjudged].into_iter().chain(counted).filter(|(number, ..)| *number > 0);
+        present
+            .map(|(number, noun, what)| format!("{} {what}", suggest::count(number as usize, noun)))
+            .collect()
     }
 
     pub(crate) fn count(&mut self, name: &'static str) {
@@ -118,6 +178,8 @@ impl Serialize for Report {
             evidence_complete: self.gaps.is_empty(),
             violations: &self.violations,
             evidence_gaps: &self.gaps,
+            coverage: self.coverage(),
+            not_covered: self.not_covered(),
             stats,
         };
         served.serialize(serializer)
@@ -143,5 +205,7 @@ struct Served<'a> {
     evidence_complete: bool,
     violations: &'a [Violation],
     evidence_gaps: &'a [String],
+    coverage: Coverage,
+    not_covered: Vec<String>,
     stats: troth_plan::Map,
 }

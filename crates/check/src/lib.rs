@@ -50,9 +50,9 @@ pub fn assigned_types<'a>(
     typing::check(&context::Context::new(plan, project), &mut context::Report::default()).assigned
 }
 
-/// Checks the capabilities of a project.
+/// Checks the agents and capabilities of a project.
 pub fn project(project: &Project) -> Vec<Finding> {
-    typing::capabilities(project)
+    typing::project(project)
 }
 
 /// Puts findings in source order, each once.

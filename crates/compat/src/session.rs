@@ -78,7 +78,7 @@ pub(crate) fn begin<'e>(
         file: path_text(&library.root.join(workflow).join(corpus::WORKFLOW_FILE)),
         workdir: path_text(&troth_analysis::files::current_folder()?),
         dir: settings.planning_folder.clone().unwrap_or_default(),
-        worktree: None,
+        ..Places::default()
     };
     let start = Start {
         workflow: workflow.to_owned(),

@@ -7,7 +7,7 @@ use troth_gate::{
     Driver, Permit,
     effect::{Captured, Printed, Setting, halted, last_words},
 };
-use troth_machine::{Failure, FailureKind, Outcome, Output};
+use troth_machine::{Failure, FailureKind, Outcome, Output, Places};
 use troth_plan::{
     ExitCodes, Map, Value,
     expr::Entry,
@@ -15,6 +15,7 @@ use troth_plan::{
     limits::{MIB, STREAM_BYTES},
     value,
 };
+use troth_sandbox::outside;
 use troth_sys::{
     git,
     process::{Exit, Program, Stream, Supervised},
@@ -46,13 +47,8 @@ impl<E> Driver<E> for CommandDriver<'_> {
 
 /// Builds the process that a request's `argv`, `cwd` and `env` describe.
 pub fn prepare(request: &Map, setting: Setting<'_>) -> Result<Program, Failure> {
-    let mut argv = request
-        .get("argv")
-        .and_then(Value::as_array)
-        .into_iter()
-        .flatten()
-        .map(|word| value::text(word).into_owned());
-    let mut command = Program::new(argv.next().unwrap_or_default());
+    let words = request.get("argv").and_then(Value::as_array).into_iter().flatten();
+    let mut argv: Vec<_> = words.map(|word| value::text(word).into_owned()).collect();
     let cwd = request
         .get("cwd")
         .map_or_else(|| setting.workdir.to_owned(), |cwd| setting.workdir.join(&*value::text(cwd)));
@@ -60,6 +56,12 @@ pub fn prepare(request: &Map, setting: Setting<'_>) -> Result<Program, Failure> 
         return Err(FailureKind::Setup
             .failure(format!("the working directory `{}` does not exist", cwd.display())));
     }
+    if let Some(copy) = setting.distrusted.and_then(Places::working_copy) {
+        let refusal = |cause| FailureKind::Denied.failure(cause);
+        argv = outside::with_own_scripts(&argv, &cwd, &copy).map_err(refusal)?;
+    }
+    let mut argv = argv.into_iter();
+    let mut command = Program::new(argv.next().unwrap_or_default());
     command.without(setting.secrets.variables()).without(["TROTH_TOKEN"]);
     if setting.is_in_worktree {
         command.without(git::REPOSITORY_VARIABLES);
@@ -79,6 +81,7 @@ pub fn prepare(request: &Map, setting: Setting<'_>) -> Result<Program, Failure> 
     {
         command.env(name, value);
     }
+    setting.distrusted.into_iter().for_each(|places| outside::distrust(&mut command, places));
     Ok(command)
 }
 
@@ -110,10 +113,19 @@ pub fn spawn(command: &Program) -> Result<Supervised, Failure> {
 }
 
 pub fn run(request: &Map, ok: &ExitCodes, setting: Setting<'_>) -> Result<Output, Failure> {
-    let command = prepare(request, setting)?;
+    feed(&prepare(request, setting)?, request, ok, setting)
+}
+
+/// Runs a prepared process to its end, on a request's `stdin`.
+pub fn feed(
+    command: &Program,
+    request: &Map,
+    ok: &ExitCodes,
+    setting: Setting<'_>,
+) -> Result<Output, Failure> {
     let program = format!("`{}`", command.name());
     let input = request.get("stdin").map(value::text).unwrap_or_default();
-    complete(&command, &program, &input, ok, setting)
+    complete(command, &program, &input, ok, setting)
 }
 
 /// Runs a prepared process to its end. Messages call it `program`.

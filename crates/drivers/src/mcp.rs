@@ -25,7 +25,7 @@ pub struct Servers(Mutex<Vec<(Key, Connection)>>);
 #[derive(PartialEq)]
 struct Key {
     workdir: PathBuf,
-    /// Its request, and the variables that it was not given.
+    /// Its request, the variables that it was not given, and whether it trusts its folder.
     server: Value,
 }
 
@@ -43,8 +43,10 @@ impl McpDriver<'_> {
     fn call(&self, args: &Map) -> Result<Value, Failure> {
         let server = evaluate(self.request, args)?;
         let withheld: Vec<_> = self.setting.secrets.variables().collect();
-        let key =
-            Key { workdir: self.setting.workdir.to_owned(), server: json!([server, withheld]) };
+        let key = Key {
+            workdir: self.setting.workdir.to_owned(),
+            server: json!([server, withheld, self.setting.distrusted.is_some()]),
+        };
         let mut connection = match self.servers.take(&key) {
             Some(connection) => connection,
             // Until the tool is called, nothing can have happened.

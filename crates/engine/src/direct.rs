@@ -55,6 +55,10 @@ pub struct Action {
     pub step: String,
     pub questions: Vec<QuestionReport>,
     pub children: Vec<Action>,
+    /// Inside a sandbox: the tool, the shell line, and the line of `troth.yaml` that would allow it.
+    pub tool: Option<String>,
+    pub line: Option<String>,
+    pub remedy: Option<String>,
 }
 
 pub fn call(runtime: &Runtime, request: DirectCall, observer: &dyn Observer) -> Result<Action> {
@@ -163,8 +167,7 @@ fn describe(
             (Some(trace.driver.clone()), Some(trace.millis), Some(trace.summary.clone()));
     }
     let is_inner = |record: &Record| {
-        call.agent.is_none()
-            && call_in(&record.event).is_some_and(|(_, inner, _)| inner.agent.is_some())
+        call.is_own() && call_in(&record.event).is_some_and(|(_, inner, _)| !inner.is_own())
     };
     for (inner, _) in later()
         .take_while(|(at, _)| end.is_none_or(|(end, _)| *at < end))
@@ -178,7 +181,7 @@ fn describe(
         let (child, records) = (ledger.run(child)?, ledger.records(child)?);
         let is_own = |record: &Record| {
             call_in(&record.event).is_some_and(|(_, call, verdict)| {
-                call.agent.is_none() && !call.continues && verdict != Verdict::NeedsApproval
+                call.is_own() && !call.continues && verdict != Verdict::NeedsApproval
             })
         };
         for (seq, _) in (0..).zip(&records).filter(|(_, record)| is_own(record)) {
@@ -244,6 +247,9 @@ impl Action {
             step: site.label(),
             questions: Vec::new(),
             children: Vec::new(),
+            tool: call.inner.as_ref().map(|inner| inner.tool.clone()),
+            line: call.inner.as_ref().and_then(|inner| inner.line.as_deref().map(firewall::error)),
+            remedy: call.inner.as_ref().and_then(|inner| inner.remedy.clone()),
         }
     }
 }

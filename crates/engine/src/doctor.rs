@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use troth_agent::Quarters;
 use troth_plan::HarnessKind;
 use troth_sandbox::Bubblewrap;
-use troth_sys::process::find_program;
+use troth_sys::process::{self, find_program};
 
 /// The JSON keys here are a promise.
 #[derive(Debug, Serialize)]
@@ -15,6 +16,45 @@ pub struct Program {
     /// `None` where it is missing, or does not work.
     pub path: Option<PathBuf>,
     pub remedy: Option<String>,
+}
+
+/// The JSON keys here are a promise.
+#[derive(Debug, Serialize)]
+pub struct Sandbox {
+    pub works: bool,
+    pub remedy: Option<String>,
+    /// Why `memory` would be refused.
+    pub memory_remedy: Option<String>,
+    /// The installed clients that have no API key, so that their login would go inside.
+    pub logins_inside: Vec<&'static str>,
+}
+
+/// Tries one.
+pub fn sandbox() -> Sandbox {
+    let remedy = troth_sandbox::try_out(None).err();
+    let memory_remedy =
+        remedy.is_none().then(|| troth_sandbox::try_out(Some(1 << 30)).err()).flatten();
+    let nowhere = Path::new("");
+    let quarters = Quarters {
+        workdir: nowhere,
+        workspace: nowhere,
+        records: nowhere,
+        extra_args: &[],
+        tools: &[],
+    };
+    let has_no_key = |kind| {
+        let harness = troth_agent::harness(kind)?;
+        let program = process::Program::new(find_program(harness.client().program, nowhere)?);
+        harness
+            .move_in(&program, &quarters)
+            .ok()?
+            .provider
+            .is_none()
+            .then_some(harness.client().program)
+    };
+    let logins_inside =
+        [HarnessKind::ClaudeCode, HarnessKind::Codex].into_iter().filter_map(has_no_key).collect();
+    Sandbox { works: remedy.is_none(), remedy, memory_remedy, logins_inside }
 }
 
 pub fn programs() -> Vec<Program> {
@@ -37,7 +77,7 @@ pub fn programs() -> Vec<Program> {
         harness(HarnessKind::Codex, "agent steps with `harness: codex`"),
         Some(program(
             "bwrap",
-            "lanes, and confining agents",
+            "sandboxes, lanes, and confining agents",
             Bubblewrap::working().map(|found| found.path),
         )),
         Some(on_path(

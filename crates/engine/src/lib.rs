@@ -5,6 +5,7 @@
 
 pub mod doctor;
 pub mod housekeeping;
+pub mod replay;
 pub mod timeline;
 pub mod tokens;
 

@@ -239,6 +239,7 @@ fn effects_since(
             if let Event::CallStarted { site, call } = record.event
                 && call.class != Class::Read
                 && !call.continues
+                && call.inner.is_none()
             {
                 repeats.push(Repeat {
                     step: site.label(),

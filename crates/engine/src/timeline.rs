@@ -241,7 +241,7 @@ impl StepSpan {
             .map(|trace| trace.inner.cost_usd)
             .filter(|cost| *cost > 0.0 && !self.is_metered);
         match event {
-            Event::CallStarted { call, .. } if call.agent.is_none() => {
+            Event::CallStarted { call, .. } if call.is_own() => {
                 let text = |key| call.args.get(key).and_then(Value::as_str).map(str::to_owned);
                 (self.state, self.capability, self.child) =
                     (StepState::Running, Some(call.capability.clone()), call.child.clone());

@@ -41,7 +41,10 @@ pub fn invoke<E>(
             }
             trace.error = Some(failure.message.clone());
         }
-        Outcome::Suspended { .. } | Outcome::Stalled(_) | Outcome::SetBack(_) => {}
+        Outcome::Suspended { .. }
+        | Outcome::Stalled(_)
+        | Outcome::SetBack(_)
+        | Outcome::Unapproved(_) => {}
     }
     Ok((outcome, trace))
 }

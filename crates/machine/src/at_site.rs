@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use troth_plan::{Declaration, Declarations, Map, RunId, Step, bind_arguments};
+use troth_plan::{Declaration, Declarations, Map, RunId, Sandbox, Step, bind_arguments};
 
 use crate::{
     Answer, Call, FinishedCall, NamedCall, Question, QuestionKind, Run, Site, Usage, option,
@@ -12,6 +12,10 @@ use crate::{
 impl Run {
     pub fn step(&self, site: &Site) -> Option<&Step> {
         self.strand_at(site)?.1.step()
+    }
+
+    pub fn sandbox(&self, site: &Site) -> Option<&Sandbox> {
+        self.definition.project.sandbox_of(&self.definition.plan, self.step(site)?.effect()?)
     }
 
     /// Whether the step at `site` has an effect in flight.

@@ -35,6 +35,22 @@ pub struct Call {
     /// The run that carries out a wrapped workflow.
     #[serde(default, skip_serializing_if = "is_default")]
     pub child: Option<RunId>,
+    /// Set where Troth only rules on it, so that no end of it is recorded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inner: Option<Box<Inner>>,
+}
+
+/// Something that is done inside a sandbox.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inner {
+    /// The client's name for its tool, or else what Troth saw it by.
+    pub tool: String,
+    /// The shell line that it is a part of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub line: Option<String>,
+    /// The line of `troth.yaml` that would allow it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remedy: Option<String>,
 }
 
 impl Call {
@@ -52,7 +68,13 @@ impl Call {
             repeatable: false,
             continues: false,
             child: None,
+            inner: None,
         }
+    }
+
+    /// Whether it is what its step stands for, and not something done on the way.
+    pub fn is_own(&self) -> bool {
+        self.agent.is_none() && self.inner.is_none()
     }
 
     pub fn principal(&self, starter: &Principal) -> Principal {
@@ -71,6 +93,12 @@ pub struct Ruling {
     /// Only a rate limit stood in the way, so trying again is what the caller was told to do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_temporary: bool,
+    /// It was the policy that denied, and not a list, a limit or a person.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub denies: bool,
+    /// Whoever answers its approval needs one role from each of these lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvers: Vec<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -130,6 +158,8 @@ pub enum Outcome {
     /// It cannot go on until a person mends the set-up, as this message says.
     Stalled(String),
     SetBack(Setback),
+    /// It was stopped at this call inside its sandbox, and starts again once that is approved.
+    Unapproved(Box<Call>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -208,6 +238,11 @@ impl From<Failure> for Outcome {
 pub struct AgentReport {
     pub harness: String,
     pub confined: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sandbox: Option<String>,
+    /// The client's login went into the sandbox, and its traffic was not read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_login_inside: bool,
     /// The context that the work belongs to, and the harness's id for it.
     pub conversation: String,
     pub session: Option<String>,

@@ -272,6 +272,19 @@ pub struct Places {
     pub dir: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: Option<Worktree>,
+    /// The worktree of a run above this one, which it works in or began from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub above: Option<WorkingCopy>,
+    /// A sandboxed step may write its workspace, so nothing there is trusted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_sandboxed: bool,
+}
+
+/// A worktree, and the checkout that holds the project's own files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkingCopy {
+    pub path: String,
+    pub original: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -367,6 +380,21 @@ impl Status {
     }
 }
 
+impl Places {
+    /// `None` where the run works on the project's own files.
+    pub fn working_copy(&self) -> Option<WorkingCopy> {
+        let own = self.worktree.as_ref().map(|worktree| WorkingCopy {
+            path: worktree.path.clone(),
+            original: self
+                .above
+                .as_ref()
+                .map_or(&worktree.repository, |above| &above.original)
+                .clone(),
+        });
+        own.or_else(|| self.above.clone())
+    }
+}
+
 impl Caller {
     /// Other runs serve something that has moved on by now.
     pub fn is_retriable(&self) -> bool {
@@ -383,7 +411,12 @@ impl Event {
     /// an upgrade.
     pub fn format(&self) -> u32 {
         match self {
-            Self::RunStarted(start) if start.retry.is_some() => 2,
+            Self::RunStarted(start) if start.retry.is_some() || start.places.is_sandboxed => 2,
+            Self::QuestionAsked(question)
+                if question.call.iter().any(|call| !call.ruling.approvers.is_empty()) =>
+            {
+                2
+            }
             Self::RunContinued
             | Self::CallReplayed { .. }
             | Self::Spent { .. }

@@ -46,6 +46,9 @@ pub struct Run {
     pub error: Option<String>,
     /// The first few, each once.
     pub warnings: Vec<String>,
+    /// The first few of the `denied` calls.
+    pub denials: Vec<Denial>,
+    pub denied: u64,
     /// One of its steps failed at an effect that may have happened.
     pub is_in_doubt: bool,
     /// The child runs that its calls have named, whether or not they came to start.
@@ -89,6 +92,14 @@ pub(crate) enum Phase {
     /// Effects in flight are to be stopped.
     Aborting,
     Finished,
+}
+
+#[derive(Clone, Debug)]
+pub struct Denial {
+    pub seq: u64,
+    pub site: Site,
+    pub call: Call,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -168,6 +179,8 @@ impl Run {
             is_forced: false,
             lingering: Vec::new(),
             warnings: Vec::new(),
+            denials: Vec::new(),
+            denied: 0,
             asked: 0,
             steps: 0,
             idle_moves: 0,

@@ -44,6 +44,8 @@ pub enum Rule {
     UnreachableActivity,
     EndlessCycle,
     UnboundCost,
+    UnknownTool,
+    SandboxEscape,
 }
 
 impl Rule {
@@ -53,8 +55,9 @@ impl Rule {
             | Self::UnreadWrite
             | Self::DeadWrite
             | Self::DeadRoute
-            | Self::UnreachableActivity => Severity::Warning,
-            Self::UnboundCost => Severity::Note,
+            | Self::UnreachableActivity
+            | Self::SandboxEscape => Severity::Warning,
+            Self::UnboundCost | Self::UnknownTool => Severity::Note,
             _ => Severity::Error,
         }
     }
@@ -87,6 +90,8 @@ impl Rule {
             Self::UnreachableActivity => "An activity that is never reached",
             Self::EndlessCycle => "A cycle with no way out",
             Self::UnboundCost => "A cost limit on an agent whose cost is not known",
+            Self::UnknownTool => "A name in `harness_tools` that no client is known to have",
+            Self::SandboxEscape => "A capability that runs what a sandboxed agent may have written",
         }
     }
 }

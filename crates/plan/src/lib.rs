@@ -8,8 +8,10 @@ pub mod id;
 pub mod json;
 pub mod limits;
 mod outline;
+pub mod own_tools;
 mod prices;
 mod project;
+mod sandbox;
 mod source;
 mod step;
 pub mod suggest;
@@ -25,6 +27,7 @@ pub use self::{
     outline::are_alike,
     prices::{Price, Prices, Tokens},
     project::*,
+    sandbox::{HostRule, Sandbox},
     source::{FileId, Language, Named, SourceFile, Sources, Span},
     step::*,
     types::{Declaration, Declarations, Mismatch, Type, bind_arguments},

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
 use crate::{
-    Declaration, Declarations, ExitCodes, Named, Plan, Prices, Span, Type, expr::Entry, limits,
+    Declaration, Declarations, ExitCodes, Named, Plan, Prices, Sandbox, Span, Type, expr::Entry,
+    limits,
 };
 
 /// The capabilities that every project has.
@@ -23,6 +24,7 @@ pub mod builtin {
 #[derive(Clone, Debug)]
 pub struct Project {
     pub agents: IndexMap<String, Agent>,
+    pub sandboxes: IndexMap<String, Sandbox>,
     /// The environment variable behind each secret.
     pub secrets: IndexMap<String, String>,
     pub capabilities: IndexMap<String, Arc<Capability>>,
@@ -66,6 +68,7 @@ pub struct Agent {
     pub model: Option<String>,
     /// `None` confines the agent wherever the machine can.
     pub confine: Option<bool>,
+    pub sandbox: Option<Named>,
     /// For how long it may show no sign of life.
     pub stall: Duration,
 }
@@ -117,6 +120,8 @@ pub struct Capability {
     pub rate_limit: Option<RateLimit>,
     pub timeout: Option<Duration>,
     pub is_idempotent: bool,
+    /// The roles that may answer its approvals. With none, anyone may.
+    pub approvers: Vec<Named>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -186,6 +191,7 @@ impl Capability {
             rate_limit: None,
             timeout: None,
             is_idempotent: false,
+            approvers: Vec::new(),
         }
     }
 
@@ -228,9 +234,12 @@ impl Default for Project {
             args: Vec::new(),
             model: None,
             confine: None,
+            sandbox: None,
             stall: limits::DEFAULT_STALL,
         };
+        let workspace = Sandbox { name: Sandbox::WORKSPACE.to_owned(), ..Sandbox::default() };
         Self {
+            sandboxes: [(workspace.name.clone(), workspace)].into(),
             agents: [(Self::DEFAULT_AGENT.to_owned(), claude)].into(),
             secrets: IndexMap::new(),
             capabilities: builtins().map(|each| (each.name.clone(), Arc::new(each))).into(),
@@ -310,6 +319,7 @@ fn builtins() -> [Capability; 6] {
                 ("argv", texts().into()),
                 ("program", text()),
                 ("command", text()),
+                ("opaque", Type::Boolean.into()),
                 ("cwd", maybe_text()),
             ],
             command_result(),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Expr, ExprKind, Named, Project, Span, expr::Entry, value};
+use crate::{Expr, ExprKind, Named, Project, Span, expr::Entry, own_tools, value};
 
 /// Steps in order. Shared, so that a running strand can hold its place in one.
 pub type Block = Arc<[Step]>;
@@ -46,6 +46,7 @@ pub struct Effect {
     pub retry: Retry,
     pub is_idempotent: bool,
     pub on_error: Option<OnError>,
+    pub sandbox: Option<Named>,
 }
 
 #[derive(Clone, Debug)]
@@ -83,7 +84,7 @@ pub struct AgentTask {
     pub returns: Vec<Named>,
     pub tools: Vec<Named>,
     /// `None` leaves the harness its read-only tools.
-    pub harness_tools: Option<Vec<String>>,
+    pub harness_tools: Option<Vec<Named>>,
     pub conversation: Option<String>,
     pub max_cost_usd: Option<f64>,
     pub max_tokens: Option<u64>,
@@ -91,6 +92,14 @@ pub struct AgentTask {
 }
 
 impl AgentTask {
+    /// As written in `harness_tools`.
+    pub fn own_tools(&self) -> Vec<&str> {
+        match &self.harness_tools {
+            Some(tools) => tools.iter().map(|tool| tool.name.as_str()).collect(),
+            None => own_tools::DEFAULT.into(),
+        }
+    }
+
     pub fn agent_name(&self) -> &str {
         self.using.as_ref().map_or(Project::DEFAULT_AGENT, |using| &using.name)
     }
@@ -249,7 +258,16 @@ impl Step {
 impl Effect {
     pub fn new(capability: Named, args: Vec<Entry>, kind: EffectKind) -> Self {
         let retry = Retry::default();
-        Self { capability, args, kind, timeout: None, retry, is_idempotent: false, on_error: None }
+        Self {
+            capability,
+            args,
+            kind,
+            timeout: None,
+            retry,
+            is_idempotent: false,
+            on_error: None,
+            sandbox: None,
+        }
     }
 
     pub fn agent(&self) -> Option<&Arc<AgentTask>> {

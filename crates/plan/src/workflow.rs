@@ -29,6 +29,8 @@ pub struct Plan {
     pub activities: IndexMap<String, Activity>,
     pub finally: Option<Named>,
     pub uses_worktree: bool,
+    /// For its `agent` and `run` steps.
+    pub sandbox: Option<Named>,
     pub limits: Limits,
     pub schedule: Option<Schedule>,
     /// Which workers its runs go to, where there are workers.

@@ -116,6 +116,7 @@ fn run_notify(
     let Some(notify) = wanted(run) else { return Ok(()) };
     let request = json!({ "argv": notify.command, "stdin": format!("{}\n", json!(report::of(ledger, run)?)) });
     let setting = Setting {
+        distrusted: None,
         workdir: Path::new(&run.start.places.root),
         is_in_worktree: false,
         run_folder: None,

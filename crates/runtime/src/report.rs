@@ -5,10 +5,12 @@ use std::path::Path;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
+use troth_gate::firewall::{self, View};
 use troth_machine::{
-    Caller, Deadline, DecisionNote, Offer, Question, QuestionKind, Run, Status, Usage, WaitingFor,
+    Call, Caller, Deadline, DecisionNote, Denial, Offer, Question, QuestionKind, Run, Status,
+    Usage, WaitingFor,
 };
-use troth_plan::{Digest, Map, QuestionId, RunId};
+use troth_plan::{Digest, EffectId, Map, QuestionId, RunId, Value};
 
 use crate::{Ledger, Result};
 
@@ -44,10 +46,27 @@ pub struct RunReport {
     pub started_by: String,
     pub caller: Caller,
     pub spending: Vec<SpendingReport>,
+    /// The first 100 of the `refused_count` calls that were denied.
+    pub refused: Vec<RefusalReport>,
+    pub refused_count: u64,
     pub decisions: Vec<DecisionNote>,
     pub dir: String,
     /// While it exists.
     pub worktree: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Refusal")]
+pub struct RefusalReport {
+    pub action: EffectId,
+    pub step: String,
+    pub capability: String,
+    pub args: Value,
+    pub reason: String,
+    /// The line of `troth.yaml` that would allow it.
+    pub remedy: Option<String>,
+    #[serde(skip)]
+    pub call: Call,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -126,6 +145,15 @@ pub fn of(ledger: &Ledger, run: &Run) -> Result<RunReport> {
     let worktree = run.start.places.worktree.as_ref().map(|worktree| worktree.path.clone());
     let is_retriable = matches!(run.status(), Status::Failed | Status::Cancelled)
         && run.start.caller.is_retriable();
+    let refusal = |Denial { seq, site, call, reason }: &Denial| RefusalReport {
+        action: EffectId::new(&run.id, *seq),
+        step: site.label(),
+        capability: call.capability.clone(),
+        args: firewall::view(&call.args.clone().into(), None, View::Auto),
+        reason: reason.clone(),
+        remedy: call.inner.as_ref().and_then(|inner| inner.remedy.clone()),
+        call: call.clone(),
+    };
     Ok(RunReport {
         run: run.id.clone(),
         workflow: run.start.workflow.clone(),
@@ -150,6 +178,8 @@ pub fn of(ledger: &Ledger, run: &Run) -> Result<RunReport> {
         started_by: run.start.principal.name().to_owned(),
         caller: run.start.caller.clone(),
         spending: spending.collect(),
+        refused: run.denials.iter().map(refusal).collect(),
+        refused_count: run.denied,
         decisions: run.start.decisions.clone(),
         dir: run.start.places.dir.clone(),
         worktree: worktree.filter(|path| Path::new(path).exists()),

@@ -108,6 +108,7 @@ impl Takeover {
         places.workdir = self.places.workdir.replacen(&old_path, &worktree.path, 1);
         worktree.snapshot = snapshot.or(worktree.snapshot);
         places.worktree = Some(worktree);
+        places.is_sandboxed |= self.places.is_sandboxed;
         Ok(())
     }
 }

@@ -4,11 +4,25 @@ use std::path::Path;
 
 use troth_machine::{Places, Run, Status, Worktree};
 use troth_plan::{Project, RunId};
+use troth_sandbox::PrivateGit;
+use troth_sys::git::Git;
 
 use crate::{Error, Result, home, policy::secrets_of};
 
 pub(crate) fn git(folder: &str, arguments: &[&str], project: &Project) -> Result<String, String> {
-    troth_sys::git::run(Path::new(folder), arguments, secrets_of(project).variables())
+    Git::new(folder, secrets_of(project).variables()).run(arguments)
+}
+
+/// Where a sandboxed step may have written, it runs nothing that the files hold.
+fn git_for(run: &Run, folder: &str) -> Result<Git, String> {
+    let git = Git::new(folder, secrets_of(&run.definition.project).variables());
+    if run.start.places.is_sandboxed { git.without_hooks().without_filters() } else { Ok(git) }
+}
+
+/// Takes over what a sandbox has committed, and shows it what was done outside.
+pub(crate) fn synchronise(places: &Places) -> Result<(), String> {
+    let copy = places.working_copy().filter(|_| places.is_sandboxed);
+    copy.and_then(|copy| PrivateGit::of(copy.path.as_ref())).map_or(Ok(()), |git| git.synchronise())
 }
 
 fn branch(run: &str) -> String {
@@ -39,8 +53,13 @@ pub(crate) fn choose(path: &Path, places: &mut Places, project: &Project) -> Res
 /// Made by whoever takes the first step, so that it is on that machine.
 pub(crate) fn create(run: &Run) -> Result<()> {
     let Some(worktree) = &run.start.places.worktree else { return Ok(()) };
-    let git = |folder: &str, arguments: &[&str]| git(folder, arguments, &run.definition.project);
     let (Worktree { repository, path, commit, snapshot }, branch) = (worktree, branch(&run.id));
+    // A commit of the user's own is checked out as git always would.
+    let is_user_s = snapshot.is_none() && run.start.places.above.is_none();
+    let git = |folder: &str, arguments: &[&str]| match is_user_s && folder == repository {
+        true => git(folder, arguments, &run.definition.project),
+        false => git_for(run, folder)?.run(arguments),
+    };
     let make = || {
         // A child run's id is the same after a crash, and so is its worktree.
         if !Path::new(path).exists() {
@@ -52,6 +71,7 @@ pub(crate) fn create(run: &Run) -> Result<()> {
             )?;
         } else if !Path::new(path).starts_with(Path::new(&run.start.places.dir).with_file_name(""))
         {
+            synchronise(&run.start.places)?;
             // It is the retried run's. A branch that one of its steps chose stays checked out.
             let is_ours = git(path, &["branch", "--show-current"])?.starts_with("troth/");
             let [verb, flag] = if is_ours { ["checkout", "-B"] } else { ["branch", "--force"] };
@@ -76,16 +96,23 @@ pub(crate) fn release(run: &Run) -> Result<(), String> {
     else {
         return Ok(());
     };
-    let git = |folder, arguments: &[&str]| git(folder, arguments, &run.definition.project);
-    let base = git(path, &["show", "--no-patch", "--format=%T %H", commit])?;
-    let saved = git(path, &["for-each-ref", "--format=%(tree) %(parent)", &snapshots(&run.id)])?;
+    synchronise(&run.start.places)?;
+    let (inside, outside) = (git_for(run, path)?, git_for(run, repository)?);
+    let base = inside.run(&["show", "--no-patch", "--format=%T %H", commit])?;
+    let saved = inside.run(&["for-each-ref", "--format=%(tree) %(parent)", &snapshots(&run.id)])?;
+    let submodules = if run.start.places.is_sandboxed {
+        "--ignore-submodules=dirty"
+    } else {
+        "--ignore-submodules=none"
+    };
     let branch = branch(&run.id);
-    let tips = git(path, &["rev-parse", "HEAD", &branch])?;
+    let tips = inside.run(&["rev-parse", "HEAD", &branch])?;
     if tips.lines().all(|tip| tip == commit)
-        && git(path, &["status", "--porcelain", "--untracked-files=all"])?.is_empty()
+        && inside.run(&["status", "--porcelain", "--untracked-files=all", submodules])?.is_empty()
     {
-        git(repository, &["worktree", "remove", "--force", path])?;
-        git(repository, &["branch", "--quiet", "-D", &branch])?;
+        PrivateGit::of(path.as_ref()).iter().for_each(PrivateGit::remove);
+        outside.run(&["worktree", "remove", "--force", path])?;
+        outside.run(&["branch", "--quiet", "-D", &branch])?;
         if saved.lines().all(|each| each == base) {
             forget_snapshots(run)?;
         }
@@ -111,11 +138,9 @@ pub(crate) fn save(run: &Run) -> Result<(), String> {
     if run.last_effect == 0 && run.start.retry.is_none() {
         return Ok(());
     }
-    let secrets = secrets_of(&run.definition.project);
-    let commit =
-        troth_sys::git::commit_aside(Path::new(path), &secrets.variables().collect::<Vec<_>>())?;
-    let name = format!("{}/{}", snapshots(&run.id), run.last_effect);
-    git(path, &["update-ref", &name, &commit], &run.definition.project).map(drop)
+    synchronise(&run.start.places)?;
+    let (git, name) = (git_for(run, path)?, format!("{}/{}", snapshots(&run.id), run.last_effect));
+    git.run(&["update-ref", &name, &git.commit_aside()?]).map(drop)
 }
 
 /// The one that was saved after this effect.
@@ -135,7 +160,8 @@ pub(crate) fn snapshot(
 
 pub fn forget_snapshots(run: &Run) -> Result<(), String> {
     let Some(Worktree { repository, .. }) = &run.start.places.worktree else { return Ok(()) };
-    let git = |arguments: &[&str]| git(repository, arguments, &run.definition.project);
+    let git = git_for(run, repository)?;
+    let git = |arguments: &[&str]| git.run(arguments);
     let names = git(&["for-each-ref", "--format=%(refname)", &snapshots(&run.id)])?;
     names.lines().try_for_each(|name| git(&["update-ref", "-d", name]).map(drop))
 }

@@ -29,8 +29,10 @@ impl Bubblewrap {
 
     /// One that has been seen to start here, or why it does not.
     pub fn working() -> Result<Self, String> {
-        static TRIED: LazyLock<Result<Bubblewrap, String>> =
-            LazyLock::new(|| Bubblewrap::find()?.try_out());
+        static TRIED: LazyLock<Result<Bubblewrap, String>> = LazyLock::new(|| {
+            Bubblewrap::find()
+                .and_then(|found| Bubblewrap::try_with(found.command()).map(|()| found))
+        });
         TRIED.clone()
     }
 
@@ -45,15 +47,28 @@ impl Bubblewrap {
         format!("{subject} cannot start{}; {REMEDY}", last_words(&String::from_utf8_lossy(said)))
     }
 
-    fn try_out(self) -> Result<Self, String> {
-        let (mut command, mut said) = (self.command(), Vec::new());
+    /// Why a sandbox did not start: this machine, or else what was asked of it.
+    pub(crate) fn explain(&self, cause: &std::io::Error) -> String {
+        let mut bare = self.command();
+        bare.args(["--unshare-user", "--unshare-net"]);
+        match (Self::try_with(bare), cause.to_string()) {
+            (Err(complaint), _) => complaint,
+            (Ok(()), said) if said.contains("--disable-userns") => {
+                format!("{said}; it needs bubblewrap 0.8 or later")
+            }
+            (Ok(()), said) => said,
+        }
+    }
+
+    fn try_with(mut command: Program) -> Result<(), String> {
+        let mut said = Vec::new();
         command.args(["--dev-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]).env_clear();
         let listen = |_, bytes: &[u8]| said.extend(bytes);
         match command
             .spawn()
             .and_then(|trial| trial.finish(&[], &Bounds::until(Vec::new()), listen))
         {
-            Ok(Exit::Code(0)) => Ok(self),
+            Ok(Exit::Code(0)) => Ok(()),
             Ok(_) => Err(Self::complaint("bubblewrap", &said)),
             Err(error) => Err(format!("cannot run `bwrap`: {error}")),
         }

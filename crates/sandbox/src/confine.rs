@@ -19,6 +19,13 @@ impl Confinement {
     pub fn wrap(&self, inner: &Program) -> Result<Program, String> {
         let mut command = Bubblewrap::working()?.command();
         command.args(["--dev-bind", "/", "/", "--proc", "/proc"]);
+        // Root needs it to enter a user namespace, as Codex does for each command.
+        command.args(
+            troth_sys::host::is_root()
+                .then_some(["--cap-add", "CAP_SETFCAP"])
+                .into_iter()
+                .flatten(),
+        );
         let files: BTreeSet<_> =
             self.read_only.iter().filter_map(|file| file.canonicalize().ok()).collect();
         // A mount point cannot be renamed, so no folder can be swapped from around a file.

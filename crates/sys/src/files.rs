@@ -3,11 +3,14 @@
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io::{self, Write},
-    os::unix::{
-        fs::{DirBuilderExt, PermissionsExt},
-        process::CommandExt,
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::{DirBuilderExt, PermissionsExt},
+            process::CommandExt,
+        },
     },
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
@@ -65,6 +68,13 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
+/// A reader or a crash sees the old file, or none, or the whole new one.
+pub fn put(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(bytes).and_then(|()| draft.as_file().sync_all())?;
+    draft.persist(path).map(drop).map_err(|failed| failed.error)
+}
+
 /// Creates a private file, whole or not at all. Of two processes that try at once, the first wins.
 pub fn create_once(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
@@ -74,6 +84,35 @@ pub fn create_once(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>)
         Err(failed) if !path.exists() => Err(failed.error),
         _ => Ok(()),
     }
+}
+
+/// Opens a file or a folder that someone untrusted may have put in `root`. No link is followed, and a pipe does not
+/// block.
+pub fn open_beneath(root: &Path, path: &Path) -> io::Result<File> {
+    use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let file = File::from(openat2(File::open(root)?, path, flags, Mode::empty(), within)?);
+    let kind = file.metadata()?.file_type();
+    if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(io::ErrorKind::InvalidInput.into()) }
+}
+
+/// A path by which an open folder's entries can be reached.
+pub fn path_of(folder: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
+}
+
+/// Without `.` and `..`, and without looking at the disk.
+pub fn normalise(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => _ = normal.pop(),
+            Component::CurDir => {}
+            part => normal.push(part),
+        }
+    }
+    normal
 }
 
 /// A folder that is removed when this is dropped, or when the process is killed.

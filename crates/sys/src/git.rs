@@ -3,8 +3,8 @@
 use std::{fs, path::Path};
 
 use crate::{
-    Bounds, OnDrop,
-    process::{Exit, Program, Stream},
+    OnDrop,
+    process::{Program, output_of},
 };
 
 /// The variables that tie git to one repository, as it sets them for its hooks. These are the ones
@@ -28,53 +28,106 @@ pub const REPOSITORY_VARIABLES: [&str; 16] = [
     "GIT_WORK_TREE",
 ];
 
-/// Runs git in `folder`, and gives its trimmed output or its complaint. Hooks run under it, so it is
-/// supervised as a step is, and gets none of the `withheld` variables.
-pub fn run<'a>(
-    folder: &Path,
-    arguments: &[&str],
-    withheld: impl IntoIterator<Item = &'a str>,
-) -> Result<String, String> {
-    finish(program(folder, withheld).args(arguments))
+/// They keep git from running programs that lie in a worktree, or that a repository inside it names.
+const NO_HOOKS: [&str; 5] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=",
+    "diff.ignoreSubmodules=dirty",
+    "safe.bareRepository=explicit",
+    "submodule.recurse=false",
+];
+
+/// Turns hooks off for every git that `program` runs.
+pub fn turn_off_hooks(program: &mut Program) {
+    configure(program, NO_HOOKS);
 }
 
-/// Commits the working files on top of `HEAD`, and gives the commit. No branch moves, and the index is not touched.
-pub fn commit_aside(folder: &Path, withheld: &[&str]) -> Result<String, String> {
-    let index =
-        folder.join(run(folder, &["rev-parse", "--git-path", "index"], withheld.iter().copied())?);
-    let copy = index.with_extension("troth");
-    let _removed = OnDrop(|| _ = fs::remove_file(&copy));
-    // With the copy's time kept, git reads only the files that have changed, and misses none.
+fn configure(program: &mut Program, settings: impl IntoIterator<Item = impl AsRef<str>>) {
+    // What `git -c` itself passes on, which every version reads.
+    const VARIABLE: &str = "GIT_CONFIG_PARAMETERS";
+    let quoted = settings
+        .into_iter()
+        .map(|setting| format!("'{}'", setting.as_ref().replace('\'', r"'\''")));
+    let earlier = program.variable(VARIABLE).map(|earlier| earlier.to_string_lossy().into_owned());
+    let all: Vec<_> =
+        earlier.into_iter().filter(|earlier| !earlier.is_empty()).chain(quoted).collect();
+    program.env(VARIABLE, all.join(" "));
+}
+
+/// Git in one folder. Hooks run under it, so it is supervised as a step is. An error is its complaint.
+#[derive(Clone)]
+pub struct Git(Program);
+
+impl Git {
+    pub fn new<'a>(folder: impl AsRef<Path>, withheld: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut git = Program::new("git");
+        git.arg("-C").arg(folder.as_ref()).without(withheld).without(REPOSITORY_VARIABLES);
+        Self(git)
+    }
+
+    pub fn without_hooks(mut self) -> Self {
+        turn_off_hooks(&mut self.0);
+        self
+    }
+
+    /// A filter may be a script in the worktree. That of LFS is known not to be.
+    pub fn without_filters(mut self) -> Result<Self, String> {
+        let keys = self.run(&["config", "--list", "--name-only"])?;
+        let filters = keys
+            .lines()
+            .filter(|key| key.starts_with("filter.") && !key.starts_with("filter.lfs."));
+        configure(&mut self.0, filters.map(|key| format!("{key}=")));
+        Ok(self)
+    }
+
+    /// Gives its output, trimmed.
+    pub fn run(&self, arguments: &[&str]) -> Result<String, String> {
+        output_of(self.0.clone().args(arguments))
+    }
+
+    /// With a file of any size as its input.
+    pub fn feed(&self, input: &Path, arguments: &[&str]) -> Result<String, String> {
+        let mut shell = Program::new("/bin/sh");
+        shell.args(["-c", r#"exec "$@" < "$0""#]).arg(input);
+        output_of(&self.0.clone().args(arguments).inside(&shell))
+    }
+
+    /// Commits the working files on top of `HEAD`, and gives the commit. No branch moves, and the index is not touched.
+    pub fn commit_aside(&self) -> Result<String, String> {
+        let index = Path::new(&self.run(&["rev-parse", "--absolute-git-dir"])?).join("index");
+        let copy = index.with_extension("troth");
+        let _removed = OnDrop(|| _ = fs::remove_file(&copy));
+        copy_index(&index, &copy)?;
+        let mut git = self.clone();
+        git.0
+            .args(["-c", "user.name=Troth", "-c", "user.email=troth@localhost"])
+            .env("GIT_INDEX_FILE", &copy);
+        // To look for changes in a repository inside this one, git would obey that one's configuration.
+        let entries = git.run(&["ls-files", "--stage", "-z"])?;
+        let inner = entries
+            .split('\0')
+            .filter_map(|entry| Some(entry.strip_prefix("160000 ")?.split_once('\t')?.1));
+        if let inner @ [_, ..] = inner.collect::<Vec<_>>().as_slice() {
+            git.run(&[&["update-index", "--assume-unchanged", "--"], inner].concat())?;
+        }
+        git.run(&["add", "--all"])?;
+        git.run(&[
+            "commit-tree",
+            "--no-gpg-sign",
+            "-p",
+            "HEAD",
+            "-m",
+            "Snapshot",
+            &git.run(&["write-tree"])?,
+        ])
+    }
+}
+
+/// With its time kept, git reads only the files that have changed, and misses none.
+pub fn copy_index(index: &Path, copy: &Path) -> Result<(), String> {
     let duplicate = || {
-        fs::copy(&index, &copy)?;
-        fs::File::open(&copy)?.set_modified(index.metadata()?.modified()?)
+        fs::copy(index, copy)?;
+        fs::File::open(copy)?.set_modified(index.metadata()?.modified()?)
     };
-    duplicate().map_err(|cause| format!("cannot copy `{}`: {cause}", index.display()))?;
-    let git = |arguments: &[&str]| {
-        let mut git = program(folder, withheld.iter().copied());
-        git.args(["-c", "user.name=Troth", "-c", "user.email=troth@localhost"]);
-        finish(git.env("GIT_INDEX_FILE", &copy).args(arguments))
-    };
-    git(&["add", "--all"])?;
-    git(&["commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "Snapshot", &git(&["write-tree"])?])
-}
-
-fn program<'a>(folder: &Path, withheld: impl IntoIterator<Item = &'a str>) -> Program {
-    let mut git = Program::new("git");
-    git.arg("-C").arg(folder).without(withheld).without(REPOSITORY_VARIABLES);
-    git
-}
-
-fn finish(git: &Program) -> Result<String, String> {
-    let (mut out, mut err) = (Vec::new(), Vec::new());
-    let keep = |stream, bytes: &[u8]| match stream {
-        Stream::Out => out.extend(bytes),
-        Stream::Err => err.extend(bytes),
-    };
-    let exit = git
-        .spawn()
-        .and_then(|process| process.finish(&[], &Bounds::until(Vec::new()), keep))
-        .map_err(|error| format!("cannot run `git`: {error}"))?;
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-    if exit == Exit::Code(0) { Ok(text(&out)) } else { Err(text(&err)) }
+    duplicate().map_err(|cause| format!("cannot copy `{}`: {cause}", index.display()))
 }

@@ -25,6 +25,10 @@ pub fn user() -> String {
         .unwrap_or_else(|| getuid().to_string())
 }
 
+pub fn is_root() -> bool {
+    getuid().is_root()
+}
+
 /// Where another program can start this one. After an upgrade, that is the file that took its place.
 pub fn own_program() -> io::Result<PathBuf> {
     let running = env::current_exe()?;

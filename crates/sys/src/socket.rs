@@ -13,3 +13,8 @@ pub fn listen(name: &str) -> io::Result<Listener> {
 pub fn connect(name: &str) -> io::Result<Stream> {
     Stream::connect_addr(&SocketAddr::from_abstract_name(name)?)
 }
+
+/// Wakes whoever waits for a client, which connecting could not do from another network namespace.
+pub fn close(listener: &Listener) {
+    _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
+}

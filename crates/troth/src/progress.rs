@@ -78,6 +78,10 @@ impl Observer for Progress {
             .map(|trace| format!(" ({})", duration::show(Duration::from_millis(trace.millis))))
             .unwrap_or_default();
         match event {
+            Event::CallStarted { call, .. } if call.inner.is_some() => {}
+            Event::CallDenied { call, .. } if call.inner.is_some() => {
+                self.line(&format!("  {step} is denied {}", render::events::call(call)))
+            }
             Event::CallStarted { call, .. } if call.agent.is_some() => {
                 self.line(&format!("  {step} calls {}", call.capability))
             }

@@ -110,8 +110,8 @@ fn step() -> Value {
         "idempotent": "boolean", "on_error": object(&[], json!({ "set": "object", "to": text() })),
     });
     let wait = object(&[], json!({ "until": text(), "signal": text(), "timeout": duration() }));
-    let waits = json!({ "wait": either(text(), wait), "on_wait": words(&["hold", "continue"]) });
-    object(&["id"], merge([keys, waits, command_keys()]))
+    let more = json!({ "sandbox": text(), "wait": either(text(), wait), "on_wait": words(&["hold", "continue"]) });
+    object(&["id"], merge([keys, more, command_keys()]))
 }
 
 fn workflow() -> Value {
@@ -127,7 +127,7 @@ fn workflow() -> Value {
         "workflow": text(), "description": text(), "inputs": map(defined("declaration")), "outputs": texts(), "start": text(),
         "activities": map(object(&[], activity)), "finally": text(), "workspace": words(&["worktree"]),
         "limits": object(&[], limits), "schedule": object(&["cron"], schedule),
-        "queue": text(),
+        "queue": text(), "sandbox": text(),
     });
     object(&["workflow", "activities"], keys)
 }
@@ -143,13 +143,14 @@ fn project() -> Value {
     let traits = json!({
         "class": class(), "description": text(), "args": map(defined("declaration")), "fields": texts(), "timeout": duration(),
         "idempotent": "boolean", "rate_limit": object(&["calls", "per"], json!({ "calls": count(), "per": duration() })),
-        "fallback": list(object(&[], driver.clone())),
+        "approvers": texts(), "fallback": list(object(&[], driver.clone())),
     });
     let tools = json!({ "tools": map(either(class(), object(&["class"], traits.clone()))) });
-    let agent = json!({ "harness": words(&["claude-code", "codex"]), "command": texts(), "args": texts(), "model": text(), "confine": "boolean", "stall": duration() });
+    let agent = json!({ "harness": words(&["claude-code", "codex"]), "command": texts(), "args": texts(), "model": text(), "confine": "boolean", "sandbox": text(), "stall": duration() });
+    let sandbox = json!({ "network": texts(), "read": texts(), "write": texts(), "env": texts(), "protect": texts(), "memory": text() });
     let price = json!({ "input": "number", "output": "number", "cache_read": "number", "cache_write": "number" });
     let keys = json!({
-        "agents": map(object(&[], agent)), "secrets": map(object(&["env"], json!({ "env": "string" }))),
+        "agents": map(object(&[], agent)), "sandboxes": map(object(&[], sandbox)), "secrets": map(object(&["env"], json!({ "env": "string" }))),
         "capabilities": map(object(&[], merge([traits, driver, tools]))), "roles": map(texts()), "policy": "string",
         "prices": map(object(&["input", "output"], price)), "budget": object(&["cost_usd", "per"], json!({ "cost_usd": "number", "per": duration() })),
         "notify": object(&["command"], json!({ "on": list(words(&["waiting", "failed", "blocked", "completed", "cancelled"])), "command": texts() })),

@@ -68,6 +68,8 @@ impl Exchange<'_> {
         if !head.status.is_success() {
             let mut bytes = Vec::new();
             body.take(LONGEST_RECORD as u64).read_to_end(&mut bytes)?;
+            let bytes =
+                self.upstream.guard.as_ref().map(|guard| guard.mask(&bytes)).unwrap_or(bytes);
             let refusal = Refusal {
                 status: head.status.as_u16(),
                 headers: &head.headers,

@@ -1,7 +1,8 @@
-//! The model proxy. A client's requests pass through it unchanged, so it is the one place where life, reset times
-//! and every sub-agent's tokens can be seen. It holds no key, and lends no authority.
+//! The model proxy: the one place where life, reset times and every sub-agent's tokens can be seen. For a sandboxed
+//! client it holds the key, and passes on only what asks the model. Otherwise it changes nothing.
 
 mod exchange;
+mod guard;
 
 use std::{
     io,
@@ -14,7 +15,7 @@ use axum::{
     Router,
     body::{self, Body},
     extract::{Request, State},
-    http::StatusCode,
+    http::{Method, StatusCode},
     response::{IntoResponse, Response},
     serve::ListenerExt,
 };
@@ -22,7 +23,7 @@ use futures::channel::oneshot;
 use troth_sys::{Stop, process::Program};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use self::exchange::Exchange;
+use self::{exchange::Exchange, guard::Guard};
 use crate::{Harness, Provider, record::setting, watch::News};
 
 const LARGEST_REQUEST: usize = 64 << 20;
@@ -35,6 +36,7 @@ pub struct Proxy {
     /// Other users of the machine do not know it, and so cannot add to the bill.
     prefix: String,
     authorities: Option<String>,
+    guard: Option<Guard>,
 }
 
 struct Upstream {
@@ -43,26 +45,40 @@ struct Upstream {
     prefix: String,
     client: ureq::Agent,
     news: mpsc::SyncSender<News>,
+    guard: Option<Guard>,
 }
 
 impl Proxy {
     pub fn open(provider: Provider, secret: &str, program: &mut Program) -> io::Result<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        listener.set_nonblocking(true)?;
-        let prefix = format!("/{secret}");
-        let url = format!("http://{}{prefix}", listener.local_addr()?);
         // A proxy of the network's could not reach this one.
         let direct = setting(program, "no_proxy").or_else(|| setting(program, "NO_PROXY"));
         let direct =
             direct.map_or_else(|| "127.0.0.1".to_owned(), |hosts| format!("{hosts},127.0.0.1"));
         program.env("no_proxy", &direct).env("NO_PROXY", &direct);
-        Ok(Self {
-            listener,
-            provider,
-            url,
-            prefix,
-            authorities: setting(program, "NODE_EXTRA_CA_CERTS"),
-        })
+        Self::on(TcpListener::bind("127.0.0.1:0")?, provider, format!("/{secret}"), program)
+    }
+
+    /// `listener` is inside the sandbox, where no other user can reach it. `tools` are the step's `harness_tools`.
+    pub fn guarding(
+        listener: TcpListener,
+        provider: Provider,
+        tools: &[&str],
+        program: &Program,
+    ) -> io::Result<Self> {
+        let guard = Some(Guard::new(&provider.credentials, tools)?);
+        Ok(Self { guard, ..Self::on(listener, provider, String::new(), program)? })
+    }
+
+    fn on(
+        listener: TcpListener,
+        provider: Provider,
+        prefix: String,
+        program: &Program,
+    ) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        let url = format!("http://{}{prefix}", listener.local_addr()?);
+        let authorities = setting(program, "NODE_EXTRA_CA_CERTS");
+        Ok(Self { listener, provider, url, prefix, authorities, guard: None })
     }
 
     pub fn url(&self) -> &str {
@@ -83,7 +99,14 @@ impl Proxy {
     ) -> io::Result<()> {
         let (url, prefix) =
             (self.provider.url.trim_end_matches('/').to_owned(), self.prefix.clone());
-        let upstream = Upstream { harness, url, prefix, client: self.client(patience), news };
+        let upstream = Upstream {
+            harness,
+            url,
+            prefix,
+            client: self.client(patience),
+            news,
+            guard: self.guard.clone(),
+        };
         let router = Router::new().fallback(forward).with_state(Arc::new(upstream));
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let listener = tokio::net::TcpListener::from_std(self.listener.try_clone()?)?;
@@ -112,13 +135,19 @@ impl Proxy {
                 ));
             }
         }
-        let config = ureq::Agent::config_builder().max_redirects(0).http_status_as_error(false);
+        let mut config = ureq::Agent::config_builder().max_redirects(0).http_status_as_error(false);
+        let host = url::Url::parse(&self.provider.url)
+            .ok()
+            .and_then(|url| url.host_str().map(str::to_owned));
+        if host.is_some_and(|host| ["localhost", "127.0.0.1", "[::1]"].contains(&host.as_str())) {
+            config = config.proxy(None);
+        }
         config.timeout_global(Some(patience)).tls_config(tls.build()).build().new_agent()
     }
 }
 
 async fn forward(State(upstream): State<Arc<Upstream>>, request: Request<Body>) -> Response {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     let Some(path) = head
         .uri
         .path_and_query()
@@ -128,9 +157,28 @@ async fn forward(State(upstream): State<Arc<Upstream>>, request: Request<Body>) 
         return StatusCode::NOT_FOUND.into_response();
     };
     let url = format!("{}{path}", upstream.url);
-    let Ok(body) = body::to_bytes(body, LARGEST_REQUEST).await else {
+    let route = path.split('?').next().unwrap_or_default().to_owned();
+    let Ok(mut body) = body::to_bytes(body, LARGEST_REQUEST).await else {
         return StatusCode::PAYLOAD_TOO_LARGE.into_response();
     };
+    match upstream
+        .guard
+        .as_ref()
+        .map(|guard| guard.pass(upstream.harness, &route, &mut head, &body))
+    {
+        Some(Ok(checked)) => body = checked,
+        // Clients probe a few other routes as they start.
+        Some(Err(_)) if [Method::GET, Method::HEAD].contains(&head.method) => {
+            return StatusCode::NOT_FOUND.into_response();
+        }
+        Some(Err(what)) => {
+            let message = format!("Troth's model proxy does not pass on `{what}`");
+            _ = upstream.news.send(News::Barred(what));
+            let error = serde_json::json!({ "type": "error", "error": { "type": "invalid_request_error", "message": message } });
+            return (StatusCode::BAD_REQUEST, error.to_string()).into_response();
+        }
+        None => {}
+    }
     let (reply, response) = oneshot::channel();
     // On a thread that nothing waits for, since a provider may never answer.
     _ = std::thread::Builder::new()

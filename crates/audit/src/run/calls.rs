@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use troth_machine::{Call, Caller, Event, Question, QuestionKind, Site, option};
-use troth_plan::{HarnessKind, StepKind, builtin};
+use troth_plan::{HarnessKind, StepKind, builtin, own_tools};
 
 use super::Walk;
 use crate::Kind;
@@ -51,6 +51,7 @@ impl<'a> Walk<'a> {
                     ),
                 }
             }
+            Event::CallStarted { site, call } if call.inner.is_some() => self.ruled(site, call),
             Event::CallStarted { site, call } => self.started(site, call),
             Event::CallDenied { site, call, .. } => self.denied(site, call),
             Event::AgentReported { report, .. } if let Some(process) = &report.salvaged => {
@@ -58,6 +59,10 @@ impl<'a> Walk<'a> {
             }
             Event::AgentReported { site, report } => {
                 self.calls.unreported.remove(site);
+                report.sandbox.iter().for_each(|_| self.report.count("agents_sandboxed"));
+                report.has_login_inside.then(|| self.report.count("logins_inside"));
+                (report.harness == HarnessKind::Command.to_string())
+                    .then(|| self.report.count("agents_without_transcript"));
                 self.report.count(if report.confined {
                     "agents_confined"
                 } else {
@@ -144,19 +149,13 @@ impl<'a> Walk<'a> {
                 format!("`{}` may not call `{name}`", site.path()),
             );
         }
-        if call.ruling.approved && !call.continues {
-            let covers = |question: &&Question| {
-                question.site == *site
-                    && question.call.as_ref().is_some_and(|asked| asked.is_same_request(call))
-            };
-            match self.calls.approvals.iter().position(covers) {
-                Some(used) => _ = self.calls.approvals.swap_remove(used),
-                None => self.violate(
-                    Kind::UngovernedEffect,
-                    name,
-                    format!("nobody approved this call of `{name}`"),
-                ),
-            }
+        self.check_approval(site, call);
+        if name == builtin::HOST_RUN {
+            self.report.count(if self.has_sandbox(site) {
+                "commands_sandboxed"
+            } else {
+                "commands_unsandboxed"
+            });
         }
         self.calls
             .denied
@@ -181,13 +180,55 @@ impl<'a> Walk<'a> {
         self.calls.children.extend(call.child.as_deref().map(|child| (self.index, child)));
     }
 
+    /// Something inside a sandbox.
+    fn ruled(&mut self, site: &'a Site, call: &'a Call) {
+        self.report.count("sandboxed_acts_allowed");
+        if call.args.get("opaque").is_some_and(|is_opaque| *is_opaque == true) {
+            self.report.count("opaque_commands");
+        }
+        if !self.has_sandbox(site) {
+            self.violate(
+                Kind::ForbiddenAction,
+                &call.capability,
+                format!("`{}` has no sandbox", site.path()),
+            );
+        }
+        self.check_approval(site, call);
+    }
+
+    fn has_sandbox(&self, site: &Site) -> bool {
+        self.step(site).is_some_and(|step| super::has_sandbox(self.definition, step))
+    }
+
+    fn check_approval(&mut self, site: &Site, call: &Call) {
+        let name = &call.capability;
+        if call.ruling.approved && !call.continues {
+            let covers = |question: &&Question| {
+                question.site == *site
+                    && question.call.as_ref().is_some_and(|asked| asked.is_same_request(call))
+            };
+            match self.calls.approvals.iter().position(covers) {
+                // A host is approved for the whole step.
+                Some(_) if call.inner.is_some() && name == own_tools::CONNECT => {}
+                Some(used) => _ = self.calls.approvals.swap_remove(used),
+                None => self.violate(
+                    Kind::UngovernedEffect,
+                    name,
+                    format!("nobody approved this call of `{name}`"),
+                ),
+            }
+        }
+    }
+
     fn denied(&mut self, site: &'a Site, call: &'a Call) {
         self.report.count("calls_refused");
         let is_pending = |question: &&Question| {
             question.site == *site
                 && question.call.as_ref().is_some_and(|asked| asked.is_same_request(call))
         };
+        // Many spellings come to one command, and a tool tries a host again by itself.
         if call.agent.is_none()
+            || call.inner.is_some()
             || call.ruling.is_temporary
             || self.calls.questions.values().any(is_pending)
         {

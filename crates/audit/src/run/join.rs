@@ -1,12 +1,15 @@
-//! Joins agents' transcripts to the ledger. A tool call is judged only if it went to Troth's own
-//! MCP server; every other one is the agent's own tooling.
+//! Joins agents' transcripts to the ledger: the calls that went to Troth's MCP server, and in a sandbox all the others.
 
 use std::collections::{HashMap, HashSet};
 
 use troth_machine::{Call, Event};
 use troth_plan::{Map, Value, builtin};
 
-use super::{RunEvidence, writes::holds_all_of};
+use super::{
+    RunEvidence,
+    own_tools::{Joined, Rulings},
+    writes::holds_all_of,
+};
 use crate::{
     Kind, Report, Violation,
     transcript::{Format, ToolCall, Transcript, distinct_calls},
@@ -39,12 +42,30 @@ pub(super) fn join(runs: &[RunEvidence], transcripts: &[Transcript], report: &mu
     // Codex's stream repeats its rollout, without the ids.
     let has_rollout =
         transcripts.iter().any(|transcript| transcript.format == Format::CodexRollout);
-    let mut taken = HashSet::new();
+    let (mut taken, rulings) = (HashSet::new(), Rulings::of(runs));
     for (transcript, id, call) in distinct_calls(
         transcripts.iter().filter(|each| !(has_rollout && each.format == Format::CodexExec)),
     ) {
         let Some((_, tool)) = call.mcp().filter(|(server, _)| servers.contains(server)) else {
-            report.count(call.tooling_counter());
+            match rulings.join(transcript, id, call) {
+                Joined::Ruled => report.count("own_tools_ruled"),
+                Joined::NotJudged => report.count(call.tooling_counter()),
+                Joined::Nothing => {}
+                Joined::Ungoverned(run, how) => {
+                    report.count("own_tools_ruled");
+                    let detail = format!(
+                        "the transcript shows the agent's own tool `{}` running {how}",
+                        call.name
+                    );
+                    let found = (Kind::UngovernedEffect, call.name.to_string(), detail);
+                    report.violations.push(violation(
+                        (run.unwrap_or(top), 0),
+                        transcript,
+                        call,
+                        found,
+                    ));
+                }
+            }
             continue;
         };
         let arguments = call.arguments();
@@ -88,20 +109,19 @@ pub(super) fn join(runs: &[RunEvidence], transcripts: &[Transcript], report: &mu
 }
 
 fn rows(run: &RunEvidence) -> impl Iterator<Item = Row<'_>> {
+    let is_of_agent = |call: &Call| call.agent.is_some() && call.inner.is_none();
     (0..).zip(&run.records).filter_map(move |(index, record)| {
         let (harness_id, act) = match &record.event {
             Event::CallStarted { call, .. } | Event::CallReplayed { call, .. }
-                if call.agent.is_some() =>
+                if is_of_agent(call) =>
             {
                 (&call.harness_id, Act::Call(call))
             }
-            Event::CallDenied { call, .. } if call.agent.is_some() => {
-                (&call.harness_id, Act::Refused)
-            }
+            Event::CallDenied { call, .. } if is_of_agent(call) => (&call.harness_id, Act::Refused),
             Event::QuestionAsked(question) => question
                 .call
                 .as_deref()
-                .filter(|call| call.agent.is_some())
+                .filter(|call| is_of_agent(call))
                 .map(|call| (&call.harness_id, Act::Call(call)))?,
             Event::ReturnsSubmitted { values, harness_id, refusal, .. } => {
                 (harness_id, if refusal.is_none() { Act::Submission(values) } else { Act::Refused })
@@ -136,7 +156,7 @@ impl Act<'_> {
 }
 
 fn unrecorded(
-    (run, index): (&RunEvidence, u64),
+    place: (&RunEvidence, u64),
     transcript: &Transcript,
     call: &ToolCall,
     tool: &str,
@@ -147,6 +167,15 @@ fn unrecorded(
         "submit" => (Kind::LostWrite, "the transcript shows a submission being accepted, and the ledger does not have its values".to_owned()),
         _ => (Kind::UnrecordedCall, format!("the transcript shows a call of `{action}` succeeding, and the ledger has no such call")),
     };
+    violation(place, transcript, call, (kind, action, detail))
+}
+
+fn violation(
+    (run, index): (&RunEvidence, u64),
+    transcript: &Transcript,
+    call: &ToolCall,
+    (kind, action, detail): (Kind, String, String),
+) -> Violation {
     let entity_type =
         run.definition.as_ref().map(|definition| definition.plan.name.clone()).unwrap_or_default();
     Violation {

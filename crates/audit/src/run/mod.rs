@@ -4,6 +4,7 @@ mod calls;
 mod delegated;
 mod join;
 mod moves;
+mod own_tools;
 mod retry;
 mod writes;
 
@@ -55,6 +56,11 @@ pub fn audit(runs: &[RunEvidence], transcripts: &[Transcript]) -> Report {
         join::join(runs, transcripts, &mut report);
     }
     report
+}
+
+fn has_sandbox(definition: &Definition, step: &Step) -> bool {
+    step.effect()
+        .is_some_and(|effect| definition.project.sandbox_of(&definition.plan, effect).is_some())
 }
 
 struct Walk<'a> {

@@ -56,6 +56,8 @@ struct Block<'a> {
     #[serde(borrow)]
     input: Option<&'a RawValue>,
     is_error: Option<bool>,
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
 }
 
 pub(super) fn read(transcript: &mut Transcript, line: &Line<'_>, number: u64) -> Option<Format> {
@@ -86,7 +88,12 @@ pub(super) fn read(transcript: &mut Transcript, line: &Line<'_>, number: u64) ->
                     call.origin = origin;
                 }
             }
-            "tool_result" => transcript.note_result(&block.id, block.is_error != Some(true)),
+            "tool_result" => {
+                transcript.note_result(&block.id, block.is_error != Some(true));
+                if block.content.is_some_and(|said| said.get().starts_with("\"Exit code ")) {
+                    transcript.note_exit(&block.id);
+                }
+            }
             _ => {}
         }
     }

@@ -129,6 +129,7 @@ fn completed(
         (call.name, call.arguments) = (name.into(), item.arguments.map(ToOwned::to_owned));
     }
     call.succeeded = outcome.succeeded().or(call.succeeded);
+    call.has_exit_code |= outcome.exit_code.is_some();
 }
 
 impl Item<'_> {

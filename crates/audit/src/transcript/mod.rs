@@ -52,6 +52,8 @@ pub struct ToolCall {
     arguments: Option<Box<RawValue>>,
     /// `None` where the transcript does not say.
     pub succeeded: Option<bool>,
+    /// It ran, even if it failed.
+    pub has_exit_code: bool,
     /// In a format that is one document, the call's number.
     pub line: u64,
     pub origin: Origin,
@@ -168,6 +170,10 @@ impl Transcript {
 
     fn note_result(&mut self, id: &str, succeeded: bool) {
         self.calls.get_mut(id).into_iter().for_each(|call| call.succeeded = Some(succeeded));
+    }
+
+    fn note_exit(&mut self, id: &str) {
+        self.calls.get_mut(id).into_iter().for_each(|call| call.has_exit_code = true);
     }
 
     fn note_bad_line(&mut self, line: u64) {

@@ -7,10 +7,12 @@ mod endless_cycle;
 mod maybe_unset;
 mod no_exit;
 mod read_before_write;
+mod sandbox_escape;
 mod stale_route;
 mod unbound_cost;
 mod undeclared_use;
 mod unknown_activity;
+mod unknown_tool;
 mod unreachable_activity;
 mod unread_write;
 mod unused_declaration;
@@ -35,6 +37,8 @@ pub(crate) fn run(plan: &Plan, project: &Project) -> Vec<Finding> {
     unused_declaration::check(&context, &mut report);
     unread_write::check(&context, &mut report);
     unbound_cost::check(&context, &mut report);
+    unknown_tool::check(&context, &mut report);
+    sandbox_escape::check(&context, &mut report);
     let is_graph_whole = unknown_activity::check(&context, &mut report);
 
     let mut flow = Flow::new(&context, &types);

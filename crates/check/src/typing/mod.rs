@@ -66,18 +66,26 @@ pub(crate) fn check<'a>(context: &Context<'a>, report: &mut Report<'_>) -> Types
         typer.activity(activity);
         typer.findings.drain(..).for_each(|finding| report.push(finding.activity(&activity.name)));
     }
-    context.plan.limits.calls.iter().for_each(|(name, _)| _ = typer.capability(name));
+    let limited = context.plan.limits.calls.iter().map(|(name, _)| name);
+    limited
+        .filter(|name| context.project.inner_action(&name.name).is_none())
+        .for_each(|name| _ = typer.capability(name));
+    typer.sandbox(context.plan.sandbox.as_ref());
     report.findings.append(&mut typer.findings);
     typer.types
 }
 
-/// Checks each driver's request against its capability's arguments.
-pub(crate) fn capabilities(project: &Project) -> Vec<Finding> {
-    let mut findings = Vec::new();
+/// Checks what a project's entries name, and each driver's request against its capability's arguments.
+pub(crate) fn project(project: &Project) -> Vec<Finding> {
+    let no_variables = IndexMap::new();
+    let mut typer = Typer::new(project, &no_variables);
+    project.agents.values().for_each(|agent| typer.sandbox(agent.sandbox.as_ref()));
+    let mut findings = typer.findings;
     for capability in project.capabilities.values() {
         let arguments =
             capability.args.iter().flatten().map(|(name, each)| (name.as_str(), each)).collect();
         let mut typer = Typer::new(project, &arguments);
+        typer.roles(&capability.approvers);
         for part in capability.drivers.iter().flat_map(|driver| driver.request()) {
             typer.infer(&part.value);
             for (name, span) in

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use troth_plan::{
-    Access, Activity, Ask, Capability, Effect, EffectKind, Finding, ForEach, Named, Rule, Step,
-    StepKind, Target, Type, answer_result, builtin, command_result, expr::Entry, signal_result,
+    Access, Activity, Ask, Capability, Effect, EffectKind, Finding, ForEach, Named, Rule, Sandbox,
+    Step, StepKind, Target, Type, answer_result, builtin, command_result, expr::Entry,
+    signal_result,
 };
 
 use super::{Typer, expr::fits, unknown};
@@ -87,6 +88,7 @@ impl<'a> Typer<'a, '_> {
     }
 
     fn effect(&mut self, effect: &'a Effect) -> Option<Type> {
+        self.sandbox(effect.sandbox.as_ref());
         let capability = match effect.kind {
             EffectKind::Call => self.callable(&effect.capability, &[builtin::ASK]),
             _ => self.capability(&effect.capability),
@@ -193,13 +195,26 @@ impl<'a> Typer<'a, '_> {
             self.infer(&option.label);
             self.with_local("result", result.clone(), |typer| typer.assign(&option.set));
         }
-        // Roles are live, so one may still be granted while the question waits.
+        self.roles(&ask.roles);
+        result
+    }
+
+    /// Roles are live, so one may still be granted while a question waits.
+    pub(super) fn roles(&mut self, roles: &[Named]) {
         let held = || self.project.permissions.roles.values().flatten();
-        let unheld = ask.roles.iter().filter(|role| held().all(|each| *each != role.name));
+        let unheld = roles.iter().filter(|role| held().all(|each| *each != role.name));
         self.findings.extend(unheld.map(|role| {
             unknown("nobody in the project has the role", &role.name, role.span, held()).warning()
         }));
-        result
+    }
+
+    pub(super) fn sandbox(&mut self, named: Option<&Named>) {
+        let known = || self.project.sandboxes.keys().map(String::as_str).chain([Sandbox::NONE]);
+        if let Some(Named { name, span }) =
+            named.filter(|named| known().all(|each| each != named.name))
+        {
+            self.missing_from_project("sandbox", name, *span, known());
+        }
     }
 
     fn for_each(&mut self, each: &'a ForEach) {

@@ -5,7 +5,7 @@ mod captured;
 use std::{borrow::Cow, path::Path};
 
 use parking_lot::Mutex;
-use troth_machine::{Failure, FailureKind};
+use troth_machine::{Failure, FailureKind, Places};
 use troth_plan::duration;
 use troth_sys::{Bounds, Halt, http};
 
@@ -17,6 +17,8 @@ use crate::Secrets;
 pub struct Setting<'a> {
     pub workdir: &'a Path,
     pub is_in_worktree: bool,
+    /// Set for what runs outside the walls on behalf of a run whose workspace is written inside them.
+    pub distrusted: Option<&'a Places>,
     /// The run's own folder, which its processes occupy until they have ended.
     pub run_folder: Option<&'a Path>,
     pub secrets: &'a Secrets,
@@ -26,7 +28,7 @@ pub struct Setting<'a> {
     pub warnings: &'a Warnings,
 }
 
-/// What was changed on the way in.
+/// What was changed on the way in, or went less well than it should.
 #[derive(Default)]
 pub struct Warnings(Mutex<Vec<String>>);
 
@@ -36,8 +38,10 @@ impl Warnings {
     }
 
     pub fn not_utf8(&self, subject: &str) {
-        let warning =
-            format!("{subject} has bytes that are not UTF-8, which are replaced with U+FFFD");
+        self.add(format!("{subject} has bytes that are not UTF-8, which are replaced with U+FFFD"));
+    }
+
+    pub fn add(&self, warning: String) {
         let mut warnings = self.0.lock();
         if !warnings.contains(&warning) {
             warnings.push(warning);

@@ -6,7 +6,7 @@ mod validate;
 use cedar_policy::{Authorizer, Decision, PolicyId, PolicySet};
 use indexmap::IndexMap;
 use troth_machine::{Ruling, Verdict};
-use troth_plan::{Capability, Finding, Map, Project, SourceFile, digest, suggest};
+use troth_plan::{Capability, Finding, Map, Project, SourceFile, builtin, digest, suggest};
 
 use crate::Circumstances;
 
@@ -26,12 +26,14 @@ pub struct Policy {
     reads_arguments: bool,
 }
 
-/// One evaluation.
 const PARSER_STACK: usize = 14 << 20;
 
+/// One evaluation.
 struct Response {
     is_allowed: bool,
     policies: Vec<String>,
+    /// Of those of them that name any.
+    approvers: Vec<Vec<String>>,
     error: Option<String>,
 }
 
@@ -77,7 +79,37 @@ impl Policy {
         self.roles.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// A `forbid` that names a program also binds it when a sandboxed line gives its whole path.
     pub(crate) fn rule(
+        &self,
+        capability: &Capability,
+        args: &Map,
+        circumstances: &Circumstances<'_>,
+    ) -> (Verdict, Ruling) {
+        let as_written = self.rule_as_written(capability, args, circumstances);
+        let by_name =
+            request::without_folder(args).filter(|_| capability.name == builtin::HOST_RUN);
+        let is_forbidden = |args: &Map| {
+            let plain = self.evaluate(
+                capability,
+                args,
+                circumstances,
+                self.roles(circumstances.principal.name()),
+                false,
+            );
+            !plain.is_allowed && !plain.policies.is_empty()
+        };
+        let (verdict, mut ruling) = match by_name.filter(is_forbidden) {
+            Some(args) if !matches!(as_written.0, Verdict::Deny(_)) => {
+                self.rule_as_written(capability, &args, circumstances)
+            }
+            _ => as_written,
+        };
+        ruling.denies = matches!(verdict, Verdict::Deny(_));
+        (verdict, ruling)
+    }
+
+    fn rule_as_written(
         &self,
         capability: &Capability,
         args: &Map,
@@ -91,7 +123,7 @@ impl Policy {
             policies: response.policies.clone(),
             digest: self.digest.clone(),
             approved,
-            is_temporary: false,
+            ..Ruling::default()
         };
         let plain = ask(held, false);
         if plain.is_allowed {
@@ -104,7 +136,11 @@ impl Policy {
         if approved.is_allowed {
             let verdict =
                 if circumstances.is_approved { Verdict::Allow } else { Verdict::NeedsApproval };
-            return (verdict, ruling(&approved, circumstances.is_approved));
+            // Each `forbid` has to be lifted, while any one `permit` will do.
+            let own = capability.approvers.iter().map(|role| role.name.clone()).collect();
+            let mut approvers = [vec![own, approved.approvers.concat()], plain.approvers].concat();
+            approvers.retain(|roles| !roles.is_empty());
+            return (verdict, Ruling { approvers, ..ruling(&approved, circumstances.is_approved) });
         }
         let would_help =
             |role: &String| ask(&[held, std::slice::from_ref(role)].concat(), true).is_allowed;
@@ -138,6 +174,7 @@ impl Policy {
         let failed = |error: String| Response {
             is_allowed: false,
             policies: Vec::new(),
+            approvers: Vec::new(),
             error: Some(error),
         };
         let policies = match &self.policies {
@@ -168,6 +205,12 @@ impl Policy {
             last = Response {
                 is_allowed: response.decision() == Decision::Allow && error.is_none(),
                 policies: names,
+                approvers: response
+                    .diagnostics()
+                    .reason()
+                    .filter_map(|id| policies.policy(id))
+                    .map(approvers)
+                    .collect(),
                 error,
             };
             if !last.is_allowed {
@@ -179,9 +222,19 @@ impl Policy {
 }
 
 fn name(policies: &PolicySet, id: &PolicyId) -> String {
-    // Cedar's own lookup runs its parser on the key, which costs more than the ruling did.
-    let mut annotations = policies.policy(id).into_iter().flat_map(|policy| policy.annotations());
-    annotations
-        .find(|(key, _)| *key == "id")
-        .map_or_else(|| id.to_string(), |(_, name)| name.to_owned())
+    policies
+        .policy(id)
+        .and_then(|policy| annotation(policy, "id"))
+        .map_or_else(|| id.to_string(), str::to_owned)
+}
+
+/// `@approvers("lead, security")`. An empty one names a role that nobody has, and so lets nobody approve.
+fn approvers(policy: &cedar_policy::Policy) -> Vec<String> {
+    let roles = annotation(policy, "approvers").into_iter().flat_map(|roles| roles.split(','));
+    roles.map(|role| role.trim().to_owned()).collect()
+}
+
+/// Cedar's own lookup runs its parser on the key, which costs more than the ruling did.
+fn annotation<'p>(policy: &'p cedar_policy::Policy, name: &str) -> Option<&'p str> {
+    policy.annotations().find(|(key, _)| *key == name).map(|(_, value)| value)
 }

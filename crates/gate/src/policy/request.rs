@@ -35,7 +35,8 @@ pub(super) fn build(
         Entity::new_no_attrs(principal.clone(), roles),
         Entity::new_no_attrs(action.clone(), class),
     ];
-    let command = command_line(capability, args);
+    let mut command = command_line(capability, args);
+    command.retain(|key, _| !args.contains_key(key));
     let request = |rounding: &mut Rounding| -> Built<Request> {
         let context = Context::from_pairs([
             ("args".to_owned(), rounding.record(args.iter().chain(&command))?),
@@ -71,7 +72,21 @@ fn command_line(capability: &Capability, args: &Map) -> Map {
         return Map::new();
     };
     let words: Vec<_> = argv.iter().map(value::text).collect();
-    value::into_map(serde_json::json!({ "program": words.first(), "command": words.join(" ") }))
+    let is_opaque = !args.contains_key("opaque") && troth_shell::read_argv(&words).is_opaque();
+    value::into_map(
+        serde_json::json!({ "program": words.first(), "command": words.join(" "), "opaque": is_opaque }),
+    )
+}
+
+/// A command from a shell line, whose program is an absolute path, as if it had been found on `PATH`.
+pub(super) fn without_folder(args: &Map) -> Option<Map> {
+    let program = args.get("program")?.as_str().filter(|program| program.starts_with('/'))?;
+    let (folder, name) = program.rsplit_once('/')?;
+    let command = args.get("command")?.as_str()?.get(folder.len() + 1..)?;
+    let mut bare = args.clone();
+    *bare.get_mut("argv")?.get_mut(0)? = name.into();
+    bare.extend([("program".to_owned(), name.into()), ("command".to_owned(), command.into())]);
+    Some(bare)
 }
 
 fn uid(kind: &str, id: &str) -> Built<EntityUid> {

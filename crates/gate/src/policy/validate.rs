@@ -10,7 +10,7 @@ use serde_json::json;
 use strum::VariantNames;
 use troth_plan::{
     Capability, Class, Declarations, Finding, Map, Project, Rule, SourceFile, Span, Type, Value,
-    limits::DATA_DEPTH, suggest,
+    limits::DATA_DEPTH, own_tools, suggest,
 };
 
 pub(super) fn findings(
@@ -32,7 +32,7 @@ pub(super) fn findings(
             return errors.iter().map(|error| finding(Rule::InvalidDefinition, error)).collect();
         }
     };
-    let schema = match Schema::from_json_value(schema(project)) {
+    let schema = match Schema::from_json_value(schema(project, file)) {
         Ok(schema) => schema,
         Err(error) => {
             return vec![Finding::invalid(
@@ -48,6 +48,7 @@ pub(super) fn findings(
     findings.sort_by_key(|finding| finding.span);
     findings.dedup_by_key(|finding| finding.span);
     findings.extend(misspelt_roles(project, file, policies));
+    findings.extend(unheld_approvers(project, file, policies));
     findings
 }
 
@@ -92,6 +93,23 @@ fn misspelt_roles(project: &Project, file: &SourceFile, policies: &PolicySet) ->
     named.iter().filter(|role| !held.contains(role)).filter_map(slip).collect()
 }
 
+/// Nobody could answer such an approval, until the role is granted.
+fn unheld_approvers(project: &Project, file: &SourceFile, policies: &PolicySet) -> Vec<Finding> {
+    let held = || project.permissions.roles.values().flatten();
+    let named: BTreeSet<_> = policies.policies().flat_map(super::approvers).collect();
+    let finding = |role: &String| {
+        let annotations = file.text.find("@approvers").unwrap_or_default();
+        let at =
+            file.text.match_indices(role.as_str()).map(|(at, _)| at).find(|at| *at > annotations);
+        let span = Span::new(file.id, at.map(|at| at..at + role.len()).unwrap_or_default());
+        let message = format!("nobody in the project has the role `{role}`");
+        Finding::new(Rule::UnknownName, span, message)
+            .help(suggest::did_you_mean(role, held()))
+            .warning()
+    };
+    named.iter().filter(|role| held().all(|each| each != *role)).map(finding).collect()
+}
+
 /// Whether an error concerns arguments that no declaration describes, such as an MCP tool's.
 /// Those are judged at each call, where an error denies.
 fn is_unknowable(project: &Project, policies: &PolicySet, error: &ValidationError) -> bool {
@@ -125,7 +143,7 @@ fn has_unknown_part(declarations: &Declarations) -> bool {
     declarations.values().any(|declaration| is_unknown(&declaration.ty))
 }
 
-fn schema(project: &Project) -> Value {
+fn schema(project: &Project, file: &SourceFile) -> Value {
     let action = |capability: &Capability| {
         let args = record(&capability.args.clone().unwrap_or_default());
         let attributes = json!({ "args": args, "activity": { "type": "String" }, "approved": { "type": "Boolean" } });
@@ -139,9 +157,11 @@ fn schema(project: &Project) -> Value {
         })
     };
     let groups = Class::VARIANTS.iter().map(|class| ((*class).to_owned(), json!({})));
-    let actions: Map = groups
-        .chain(project.capabilities.iter().map(|(name, each)| (name.clone(), action(each))))
-        .collect();
+    // Only those that it names, so that a policy which knows nothing of sandboxes is not held to them.
+    let inner =
+        own_tools::actions().iter().filter(|each| file.text.contains(&format!("{:?}", each.name)));
+    let all = inner.chain(project.capabilities.values());
+    let actions: Map = groups.chain(all.map(|each| (each.name.clone(), action(each)))).collect();
     let in_roles = json!({ "memberOfTypes": ["Role"] });
     json!({ "": { "entityTypes": { "User": in_roles, "Agent": in_roles, "Role": {}, "Workflow": {} }, "actions": actions } })
 }

@@ -132,7 +132,7 @@ impl Secrets {
             Outcome::Stalled(text) | Outcome::SetBack(Setback { reason: text, .. }) => {
                 *text = self.mask(text).into_owned()
             }
-            Outcome::Suspended { .. } => {}
+            Outcome::Suspended { .. } | Outcome::Unapproved(_) => {}
         }
     }
 }

@@ -53,6 +53,7 @@ impl Loader<'_> {
             retry: fields.get("retry").map(|node| retry(reader, node)).unwrap_or_default(),
             is_idempotent: reader.boolean(fields.get("idempotent")).unwrap_or_default(),
             on_error: fields.get("on_error").map(|node| on_error(reader, node, nesting)),
+            sandbox: reader.named(fields.get("sandbox")),
             ..effect
         })
     }
@@ -72,7 +73,9 @@ impl Loader<'_> {
             using: reader.named(fields.get("using")),
             returns: reader.names(fields.get("returns")),
             tools: reader.names(fields.get("tools")),
-            harness_tools: fields.get("harness_tools").map(|node| reader.texts(Some(node))),
+            harness_tools: fields.get("harness_tools").map(|node| {
+                reader.list(node).iter().filter_map(|tool| reader.named(tool)).collect()
+            }),
             conversation: reader.text(fields.get("conversation")),
             max_cost_usd: reader.amount(limit("cost_usd")),
             max_tokens: reader.count(limit("tokens"), MAX_INTEGER as u64),

@@ -15,7 +15,7 @@ use troth_plan::{
 
 use crate::{Reader, Snapshot, cron::Timetable, reader::Fields, snapshot, yaml::Node};
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "workflow",
     "description",
     "inputs",
@@ -24,6 +24,7 @@ const KEYS: [&str; 11] = [
     "activities",
     "finally",
     "workspace",
+    "sandbox",
     "limits",
     "schedule",
     "queue",
@@ -71,6 +72,7 @@ impl Loader<'_> {
             start: reader.named(fields.get("start")),
             finally: reader.named(fields.get("finally")),
             uses_worktree: reader.word(fields.get("workspace"), &["worktree"]).is_some(),
+            sandbox: reader.named(fields.get("sandbox")),
             limits: fields.get("limits").map(|node| limits(reader, node)).unwrap_or_default(),
             queue: reader
                 .named(fields.get("queue"))

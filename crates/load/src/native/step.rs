@@ -14,7 +14,7 @@ const EFFECT: [&str; 4] = ["timeout", "retry", "idempotent", "on_error"];
 
 /// Each kind, whether it has an effect, and its own keys.
 const KINDS: [(&str, bool, &[&str]); 10] = [
-    ("run", true, &["cwd", "env", "stdin", "ok"]),
+    ("run", true, &["cwd", "env", "stdin", "ok", "sandbox"]),
     ("call", true, &["with"]),
     (
         "agent",
@@ -29,6 +29,7 @@ const KINDS: [(&str, bool, &[&str]); 10] = [
             "cwd",
             "env",
             "limits",
+            "sandbox",
         ],
     ),
     ("lane", true, &["commit", "guest"]),

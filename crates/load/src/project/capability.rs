@@ -7,8 +7,8 @@ use troth_plan::{
 
 use crate::{Reader, native::check_id, reader::Fields, snapshot, yaml::Node};
 
-const TRAITS: [&str; 7] =
-    ["class", "description", "args", "fields", "rate_limit", "timeout", "idempotent"];
+const TRAITS: [&str; 8] =
+    ["class", "approvers", "description", "args", "fields", "rate_limit", "timeout", "idempotent"];
 
 /// Each driver, and its own keys.
 const DRIVERS: [(&str, &[&str]); 4] = [
@@ -59,6 +59,7 @@ fn described(reader: &Reader, name: Named, fields: &Fields<'_>) -> Capability {
         rate_limit: fields.get("rate_limit").and_then(|node| rate_limit(reader, node)),
         timeout: reader.timeout(fields.get("timeout")),
         is_idempotent: reader.boolean(fields.get("idempotent")).unwrap_or_default(),
+        approvers: reader.names(fields.get("approvers")),
         ..Capability::new(name, class)
     }
 }

@@ -1,6 +1,7 @@
 //! The project file, `troth.yaml`.
 
 mod capability;
+mod sandbox;
 mod spending;
 
 use std::sync::Arc;
@@ -15,8 +16,17 @@ use crate::{ReadError, Reader, Snapshot, native, yaml::Node};
 
 pub const PROJECT_FILE: &str = "troth.yaml";
 
-const KEYS: [&str; 8] =
-    ["agents", "secrets", "capabilities", "roles", "policy", "notify", "prices", "budget"];
+const KEYS: [&str; 9] = [
+    "agents",
+    "sandboxes",
+    "secrets",
+    "capabilities",
+    "roles",
+    "policy",
+    "notify",
+    "prices",
+    "budget",
+];
 
 pub(crate) fn load(snapshot: &mut Snapshot) -> Result<(Project, Vec<Finding>), ReadError> {
     let mut project = Project::default();
@@ -34,6 +44,9 @@ pub(crate) fn load(snapshot: &mut Snapshot) -> Result<(Project, Vec<Finding>), R
     let fields = reader.fields(&root, "the project file", &KEYS);
     for (name, node) in reader.entries(fields.get("agents")) {
         project.agents.extend(agent(&reader, node).map(|agent| (name.name.clone(), agent)));
+    }
+    for (name, node) in reader.entries(fields.get("sandboxes")) {
+        project.sandboxes.insert(name.name.clone(), sandbox::read(&reader, name, node));
     }
     for (name, node) in reader.entries(fields.get("secrets")) {
         let variable =
@@ -114,7 +127,7 @@ fn agent(reader: &Reader, node: &Node) -> Option<Agent> {
     let fields = reader.fields(
         node,
         "an agent",
-        &["harness", "command", "args", "model", "confine", "stall"],
+        &["harness", "command", "args", "model", "confine", "sandbox", "stall"],
     );
     let command = fields.get("command").map(|node| fixed_command(reader, node)).unwrap_or_default();
     let harness = match (fields.get("harness"), fields.get("command")) {
@@ -128,6 +141,7 @@ fn agent(reader: &Reader, node: &Node) -> Option<Agent> {
         args: reader.texts(fields.get("args")),
         model: reader.text(fields.get("model")),
         confine: reader.boolean(fields.get("confine")),
+        sandbox: reader.named(fields.get("sandbox")),
         stall: reader.timeout(fields.get("stall")).unwrap_or(DEFAULT_STALL),
     })
 }

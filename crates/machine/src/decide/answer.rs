@@ -30,8 +30,16 @@ pub(super) fn check(
             answer.option
         ));
     };
-    if !question.roles.is_empty() && !question.roles.iter().any(|role| roles.contains(role)) {
-        let needed = suggest::list(&question.roles);
+    let approvers = question
+        .call
+        .iter()
+        .filter(|_| question.kind == QuestionKind::Approval)
+        .flat_map(|call| &call.ruling.approvers);
+    let is_lacking = |needed: &&Vec<String>| {
+        !needed.is_empty() && !needed.iter().any(|role| roles.contains(role))
+    };
+    if let Some(needed) = approvers.chain([&question.roles]).find(is_lacking) {
+        let needed = suggest::list(needed);
         return Err(Refusal::LacksRole(format!(
             "`{}` may not answer this question, which needs one of the roles {needed}",
             answer.by

@@ -20,7 +20,8 @@ pub(super) fn by_step(at: &At<'_>, call: Box<Call>, verdict: Verdict) -> Vec<Eve
     }
 }
 
-pub(super) fn by_agent(
+/// By its agent, or inside its sandbox.
+pub(super) fn during_step(
     at: &At<'_>,
     call: Box<Call>,
     verdict: Verdict,
@@ -68,12 +69,23 @@ fn approval(at: &At<'_>, call: Box<Call>) -> Event {
         .as_ref()
         .map_or_else(|| format!("step `{}`", at.site.label()), |agent| format!("agent `{agent}`"));
     let args = Value::Object(call.args.clone()).to_string();
-    let text = format!("May {who} call `{}` with {}?", call.capability, value::clip(&args, 2000));
+    let mut text =
+        format!("May {who} call `{}` with {}?", call.capability, value::clip(&args, 2000));
+    if let Some(line) = call.inner.as_ref().and_then(|inner| inner.line.as_ref()) {
+        text += &format!(" It is a part of this line: {line}");
+    }
+    if call.agent.is_none() && at.run.is_calling(&at.site) {
+        text += " The command has been stopped, and would start again from its beginning.";
+    }
+    let mut roles = call.ruling.approvers.concat();
+    roles.sort();
+    roles.dedup();
     let options = vec![
         Offer::new(option::APPROVE, "Approve this one call"),
         Offer::new(option::DENY, "Deny it"),
     ];
     Event::QuestionAsked(Box::new(Question {
+        roles,
         call: Some(call),
         ..at.question(QuestionKind::Approval, text, options)
     }))
@@ -117,6 +129,9 @@ pub(super) fn settle(at: &At<'_>, outcome: Outcome, mut trace: Trace) -> Event {
         Outcome::Suspended { child } => {
             return Event::StepSuspended { site: at.site.clone(), child };
         }
+        Outcome::Unapproved(call) if at.run.phase == Phase::Working => return approval(at, call),
+        Outcome::Unapproved(call) => FailureKind::Denied
+            .failure(format!("`{}` needs an approval, and the run is ending", call.capability)),
         Outcome::Stalled(remedy) if at.run.phase == Phase::Working => {
             return at.ask_in_doubt(Some(&remedy));
         }

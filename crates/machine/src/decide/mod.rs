@@ -138,8 +138,10 @@ pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Vec<Event>
     };
     let calling = |site| at(site, |state| matches!(state, State::Calling));
     Ok(vec![match command.clone() {
-        Command::Call { site, call, verdict } if call.agent.is_some() => {
-            return call::by_agent(&calling(&site)?, call, verdict);
+        Command::Call { site, call, verdict }
+            if call.agent.is_some() || (!call.is_own() && run.is_calling(&site)) =>
+        {
+            return call::during_step(&calling(&site)?, call, verdict);
         }
         Command::Call { site, call, verdict } => {
             let at = at(&site, |state| {

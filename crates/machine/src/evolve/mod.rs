@@ -5,17 +5,18 @@ mod spending;
 mod waits;
 
 use jiff::Timestamp;
-use troth_plan::{Map, StepKind, builtin};
+use troth_plan::{Map, StepKind, builtin, own_tools};
 
 pub(crate) use self::agent::{can_continue, interrupt};
 use crate::{
-    Answer, Call, Cause, Event, NamedCall, QuestionKind, Record, Recovery, Run, Site, Source,
-    Status, Via, option,
+    Answer, Call, Cause, Denial, Event, NamedCall, QuestionKind, Record, Recovery, Run, Site,
+    Source, Status, Via, option,
     run::Phase,
-    strand::{Bodies, State, Strand, StrandId},
+    strand::{Bodies, History, State, Strand, StrandId},
 };
 
 const MOST_WARNINGS: usize = 100;
+const MOST_DENIALS: usize = 100;
 
 pub fn evolve(run: &mut Run, record: &Record) {
     // Only the process that drives a run can tell that it was at work until now.
@@ -156,6 +157,26 @@ fn at_step(run: &mut Run, event: &Event, at: Timestamp) -> Option<()> {
         }
         Event::BodyStarted { index, .. } => start_body(run, id, *index)?,
         Event::BodyFinished { index, collected, .. } => finish_body(run, id, *index, collected)?,
+        Event::CallStarted { call, .. } if call.inner.is_some() => {
+            // A host is approved for the step, since one fetch makes many connections.
+            if call.capability != own_tools::CONNECT {
+                use_approval(&mut strand.history, call);
+            }
+            // A `run` step's commands are the call that has been counted.
+            if call.agent.is_some() || call.capability != builtin::HOST_RUN {
+                *run.used.calls.entry(call.capability.clone()).or_default() += 1;
+            }
+        }
+        Event::CallDenied { call, reason, .. } => {
+            run.denied += 1;
+            let denial = || Denial {
+                seq: run.length,
+                site: site.clone(),
+                call: (**call).clone(),
+                reason: reason.clone(),
+            };
+            run.denials.extend((run.denials.len() < MOST_DENIALS).then(denial));
+        }
         Event::CallStarted { call, .. } => {
             start_call(strand, call, run.length);
             run.children.extend(call.child.clone());
@@ -246,8 +267,7 @@ fn finish_step(run: &mut Run, id: StrandId, site: &Site) {
     run.strands.entry(id).and_modify(Strand::advance);
 }
 
-fn start_call(strand: &mut Strand, call: &Call, seq: u64) {
-    let history = &mut strand.history;
+fn use_approval(history: &mut History, call: &Call) {
     if let Some(used) = history
         .approvals
         .iter()
@@ -255,6 +275,11 @@ fn start_call(strand: &mut Strand, call: &Call, seq: u64) {
     {
         history.approvals.remove(used);
     }
+}
+
+fn start_call(strand: &mut Strand, call: &Call, seq: u64) {
+    let history = &mut strand.history;
+    use_approval(history, call);
     if call.agent.is_some() {
         history.open_calls.retain(|_, open| !(call.continues && open.is_same_request(call)));
         history.open_calls.insert(seq, call.clone());

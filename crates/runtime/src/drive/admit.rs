@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use troth_gate::{Admission, Circumstances, Permit};
-use troth_machine::{Call, Command, Event, Principal, Request, Run, Site, Source, Verdict};
-use troth_plan::{Effect, EffectKind, Map, RateLimit, RunId, builtin, limits, suggest};
+use troth_machine::{Call, Event, Principal, Request, Run, Site, Verdict};
+use troth_plan::{Effect, EffectKind, Map, RateLimit, RunId, builtin, limits, suggest, value};
 
 use super::{Runtime, Turn};
 use crate::{Journal, Result, home, token};
@@ -64,19 +64,32 @@ impl Turn<'_> {
         let kind = own.map_or(EffectKind::Call, |effect| effect.kind.clone());
         let worked = own.map(|_| run.worked_at(&site)).unwrap_or_default();
         let timeout = timeout(run, own, &call, occasion).saturating_sub(worked);
-        let (seq, principal) = (run.length, call.principal(&run.start.principal));
-        let source = if call.agent.is_some() { Source::Agent } else { Source::Engine };
-        let command = Command::Call {
-            site: site.clone(),
-            call: Box::new(call.clone()),
-            verdict: admission.verdict(),
+        let seq = run.length;
+        let parts = match admission {
+            Admission::Permitted(_) => self.rule_on_parts(run, &site, &call),
+            _ => Vec::new(),
         };
         journal.note_spent(spent);
-        journal.apply_as(source, principal, &command, self.now())?;
+        if let Some((part, verdict)) =
+            parts.first().filter(|(_, verdict)| *verdict != Verdict::Allow)
+        {
+            let command = part.args.get("command").map(value::text).unwrap_or_default();
+            let verdict = match verdict {
+                Verdict::Deny(reason) => {
+                    Verdict::Deny(format!("`{}`: {reason}", value::clip(&command, 200)))
+                }
+                other => other.clone(),
+            };
+            return self.record_ruling(journal, site, part.clone(), verdict).map(|()| None);
+        }
+        self.record_ruling(journal, site.clone(), call.clone(), admission.verdict())?;
         let has_started = journal
             .pending()
             .last()
             .is_some_and(|record| matches!(record.event, Event::CallStarted { .. }));
+        if has_started {
+            self.record_rulings(journal, &site, parts)?;
+        }
         Ok(match admission {
             Admission::Permitted(permit) if has_started => {
                 Some(Launch { site, seq, call, permit, kind, timeout })

@@ -4,6 +4,7 @@ mod admit;
 mod children;
 mod effects;
 mod flight;
+mod inner;
 mod people;
 mod perform;
 mod purse;
@@ -21,6 +22,7 @@ use troth_sys::{Bounds, Stop, host, process};
 
 pub(crate) use self::{
     admit::{Launch, fill_defaults},
+    inner::{Doer, Ruled},
     purse::{Empty, Payers},
     turn::Turn,
 };

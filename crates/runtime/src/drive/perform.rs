@@ -42,11 +42,11 @@ impl Turn<'_> {
         // The process may have been frozen since it recorded the intent.
         self.check_lease()?;
         let began = Instant::now();
-        let (run, workdir, run_folder, is_direct, project) = self.inspect(|run| {
+        let (run, places, run_folder, is_direct, project) = self.inspect(|run| {
             let is_direct = matches!(run.start.caller, Caller::Direct { .. });
             (
                 run.id.clone(),
-                run.start.places.workdir.clone(),
+                run.start.places.clone(),
                 occupied_folder(run),
                 is_direct,
                 run.definition.project.clone(),
@@ -59,10 +59,21 @@ impl Turn<'_> {
         } else {
             format!("{}/{site}", self.inspect(|run| run.first_caller(&site).clone()))
         };
+        // A child's command with no sandbox is a part of the capability, unless it is for the child's own agents' work.
+        let is_capability = match kind {
+            EffectKind::Call => true,
+            EffectKind::Run { .. } => self.inspect(|run| {
+                matches!(run.start.caller, Caller::Parent { .. })
+                    && run.sandbox(&site).is_none()
+                    && (places.worktree.is_none() || !run.definition.has_sandbox())
+            }),
+            EffectKind::Agent(_) | EffectKind::Lane { .. } => false,
+        };
         let (bounds, warnings, evidence) =
             (outer.within(timeout), Warnings::default(), Mutex::default());
         let setting = Setting {
-            workdir: Path::new(&workdir),
+            workdir: Path::new(&places.workdir),
+            distrusted: Some(&places).filter(|places| places.is_sandboxed && is_capability),
             is_in_worktree: self.is_in_worktree,
             run_folder: Some(&run_folder),
             secrets: &self.secrets,

@@ -43,6 +43,8 @@ pub struct Origin {
     pub workdir: Option<PathBuf>,
     /// Where policy is read, if that is not where the files came from.
     pub root: Option<PathBuf>,
+    /// Those of its parent.
+    pub above: Option<Places>,
     pub allowance: Allowance,
     pub decisions: Vec<DecisionNote>,
     pub takeover: Option<Takeover>,
@@ -79,6 +81,9 @@ impl Runtime {
             workdir: home::exact_text(&workdir)?,
             dir: home::exact_text(&self.ledger.home.run_files(&id))?,
             worktree: None,
+            above: origin.above.as_ref().and_then(Places::working_copy),
+            is_sandboxed: definition.has_sandbox()
+                || origin.above.is_some_and(|above| above.is_sandboxed),
         };
 
         match origin.takeover.as_ref().filter(|takeover| takeover.places.worktree.is_some()) {

@@ -78,6 +78,7 @@ impl ChildRun<'_> {
                 principal: Some(self.at.call.principal(&parent.start.principal)),
                 workdir: Some(parent.start.places.workdir.clone().into()),
                 root: Some(parent.start.places.root.clone().into()),
+                above: Some(parent.start.places.clone()),
                 allowance: parent.allowance(),
                 ..Origin::default()
             };

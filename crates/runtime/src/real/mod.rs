@@ -4,6 +4,7 @@ pub mod agent;
 mod capability;
 mod child;
 mod lane;
+mod sandbox;
 
 use std::{path::Path, sync::Arc};
 
@@ -71,6 +72,11 @@ impl Effects for Real {
         at: Performing<'a>,
     ) -> Result<Drivers<'a>> {
         Ok(vec![match (at.kind, capability.name.as_str()) {
+            (EffectKind::Run { ok }, _)
+                if let Some(walls) = at.inspect(|run| run.sandbox(at.site).cloned()) =>
+            {
+                driver("command", move |permit| sandbox::run_command(permit, at, &walls, ok))
+            }
             (EffectKind::Run { ok }, _) => {
                 Box::new(CommandDriver { setting: at.setting, request: None, ok })
             }
@@ -118,6 +124,10 @@ impl Effects for Real {
         if let Some(retry) = &run.start.retry {
             let old = ledger.opening(&retry.of)?.start.places.dir;
             home::copy_folder(old.as_ref(), run.start.places.dir.as_ref())?;
+            home::copy_folder(
+                &sandbox::conversations(&old),
+                &sandbox::conversations(&run.start.places.dir),
+            )?;
         }
         worktree::create(run)
     }
@@ -142,11 +152,11 @@ impl Effects for Real {
         {
             self.servers.close_in(Path::new(&run.start.places.workdir));
         }
-        if is_recorded
-            && run.status().is_final()
-            && let Err(cause) = worktree::release(run)
-        {
-            observer.warn(&format!("the worktree is kept: {cause}"));
+        if is_recorded && run.status().is_final() {
+            sandbox::drop_caches(run);
+            if let Err(cause) = worktree::release(run) {
+                observer.warn(&format!("the worktree is kept: {cause}"));
+            }
         }
     }
 

@@ -8,6 +8,8 @@ mod drivers;
 mod faults;
 mod gate;
 mod questions;
+mod sandbox;
+mod sandboxed_git;
 mod setbacks;
 mod spending;
 mod steps;

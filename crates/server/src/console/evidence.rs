@@ -40,8 +40,8 @@ pub(super) fn audit(report: &Report, status: Status) -> Markup {
             p.quiet {
                 (count(report.violations.len(), "violation")) " and " (count(report.gaps.len(), "gap")) " in "
                 (count(report.counter("actor_rows") as usize, "event")) " and "
-                (count(report.counter("ots_decisions_checked") as usize, "call")) " from transcripts."
-            }
+                (count(report.coverage().judged as usize, "call")) " from transcripts." }
+            @for what in report.not_covered() { p.quiet { "Not covered: " (what) "." } }
         }
     }
 }

@@ -25,8 +25,9 @@ use rustix::{
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::{
-    GRACE, Program,
+    GRACE, Program, Starter,
     protocol::{self, End, KEEPER, Start},
+    starter,
     tree::Tree,
 };
 
@@ -35,12 +36,15 @@ const LOOK_AGAIN: Duration = Duration::from_millis(50);
 /// For what SIGKILL does not end, such as a process of another user.
 const GIVE_UP: Duration = Duration::from_secs(5);
 
-/// Does not return in a process that was started as a keeper. Every program that supervises
+/// Does not return in a process that was started as a keeper or a [`Starter`]. Every program that supervises
 /// processes calls this first.
 pub fn keep_if_asked() {
-    if std::env::args_os().next().is_some_and(|name| name == KEEPER) {
-        std::process::exit(i32::from(keep().is_err()));
-    }
+    let ended = match std::env::args_os().next() {
+        Some(name) if name == KEEPER => keep(),
+        Some(name) if name == Starter::PROGRAM => starter::serve(),
+        _ => return,
+    };
+    std::process::exit(i32::from(ended.is_err()));
 }
 
 fn keep() -> io::Result<()> {
@@ -48,15 +52,12 @@ fn keep() -> io::Result<()> {
     process::setsid()?;
     process::set_child_subreaper(Some(process::getpid()))?;
     let mut keeper = Keeper::listen()?;
-    let streams = protocol::receive_streams(&keeper.socket)?;
+    let streams = protocol::receive_files(&keeper.socket)?;
     let program: Program = protocol::receive(&mut BufReader::new(&keeper.socket))?;
 
     let (first, _occupied) = match keeper.start(&program, streams) {
         Ok(started) => started,
-        Err(error) => {
-            let failed = Start::Failed { errno: error.raw_os_error(), message: error.to_string() };
-            return protocol::send(&keeper.socket, &failed);
-        }
+        Err(error) => return protocol::send(&keeper.socket, &Start::Failed(error.into())),
     };
     // If Troth has gone, the socket says so below.
     _ = protocol::send(&keeper.socket, &Start::Process(first.as_raw_pid()));

@@ -6,6 +6,7 @@
 mod keeper;
 mod program;
 mod protocol;
+mod starter;
 mod supervised;
 mod tree;
 
@@ -19,6 +20,7 @@ use std::{
 pub use self::{
     keeper::keep_if_asked,
     program::Program,
+    starter::{Address, Preparation, Starter},
     supervised::{Exit, Pipes, Stream, Supervised},
 };
 
@@ -45,4 +47,19 @@ pub fn find_program(program: &str, workdir: &Path) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?)
         .map(|folder| workdir.join(folder).join(program))
         .find(is_program)
+}
+
+/// Runs a helper to its end, and gives its trimmed output or its complaint.
+pub fn output_of(program: &Program) -> Result<String, String> {
+    let (mut out, mut err) = (Vec::new(), Vec::new());
+    let keep = |stream, bytes: &[u8]| match stream {
+        Stream::Out => out.extend(bytes),
+        Stream::Err => err.extend(bytes),
+    };
+    let exit = program
+        .spawn()
+        .and_then(|process| process.finish(&[], &crate::Bounds::until(Vec::new()), keep))
+        .map_err(|error| format!("cannot run `{}`: {error}", program.name()))?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    if exit == Exit::Code(0) { Ok(text(&out)) } else { Err(text(&err)) }
 }

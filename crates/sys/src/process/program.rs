@@ -5,13 +5,14 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::Supervised;
+use super::{Starter, Supervised};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Program {
     name: OsString,
     args: Vec<OsString>,
@@ -20,6 +21,8 @@ pub struct Program {
     variables: Vec<(OsString, Option<OsString>)>,
     folder: Option<OsString>,
     pub(super) occupies: Option<OsString>,
+    #[serde(skip)]
+    starter: Option<Arc<Starter>>,
 }
 
 impl Program {
@@ -64,6 +67,18 @@ impl Program {
         self
     }
 
+    /// It takes the starter's place, and inherits only these variables.
+    pub fn started_by(
+        &mut self,
+        starter: Arc<Starter>,
+        inherited: &[(OsString, OsString)],
+    ) -> &mut Self {
+        self.variables
+            .splice(..0, inherited.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
+        (self.is_environment_cleared, self.starter) = (true, Some(starter));
+        self
+    }
+
     /// This program as the last arguments of `outer`, with its own variables and folder.
     pub fn inside(&self, outer: &Self) -> Self {
         let args = outer.args.iter().chain([&self.name]).chain(&self.args).cloned().collect();
@@ -74,6 +89,14 @@ impl Program {
         self.name.to_string_lossy().into_owned()
     }
 
+    pub fn argv(&self) -> Vec<String> {
+        [&self.name]
+            .into_iter()
+            .chain(&self.args)
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect()
+    }
+
     /// The value that it would have for a variable.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let inherited = || std::env::var_os(name).filter(|_| !self.is_environment_cleared);
@@ -81,13 +104,17 @@ impl Program {
         own.map_or_else(inherited, |(_, value)| value.clone())
     }
 
+    pub fn folder(&self) -> &Path {
+        Path::new(self.folder.as_deref().unwrap_or_default())
+    }
+
     /// The file that it would execute.
     pub fn find(&self) -> Option<PathBuf> {
-        super::find_program(&self.name(), Path::new(self.folder.as_deref().unwrap_or_default()))
+        super::find_program(&self.name(), self.folder())
     }
 
     pub fn spawn(&self) -> io::Result<Supervised> {
-        Supervised::spawn(self)
+        self.starter.as_ref().map_or_else(|| Supervised::spawn(self), |starter| starter.start(self))
     }
 
     pub(super) fn command(&self) -> Command {

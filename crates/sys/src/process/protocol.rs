@@ -8,7 +8,7 @@ use std::{
     io::{self, BufRead, IoSlice, IoSliceMut, Write},
     mem::MaybeUninit,
     os::{
-        fd::{BorrowedFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
 };
@@ -25,7 +25,25 @@ pub(super) const KEEPER: &str = "step-keeper";
 #[derive(Serialize, Deserialize)]
 pub(super) enum Start {
     Process(i32),
-    Failed { errno: Option<i32>, message: String },
+    Failed(Fault),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Fault {
+    errno: Option<i32>,
+    message: String,
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self { errno: error.raw_os_error(), message: error.to_string() }
+    }
+}
+
+impl From<Fault> for io::Error {
+    fn from(Fault { errno, message }: Fault) -> Self {
+        errno.map_or(Self::other(message), Self::from_raw_os_error)
+    }
 }
 
 /// How the first process ended.
@@ -48,21 +66,22 @@ pub(super) fn receive<T: DeserializeOwned>(socket: &mut impl BufRead) -> io::Res
     serde_json::from_str(&line).map_err(|_| io::Error::other("its keeper process has gone"))
 }
 
-pub(super) fn send_streams(socket: &UnixStream, streams: &[BorrowedFd<'_>; 3]) -> io::Result<()> {
+/// Three at most.
+pub(super) fn send_files(socket: &UnixStream, files: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut enclosed = SendAncillaryBuffer::new(&mut space);
-    enclosed.push(SendAncillaryMessage::ScmRights(streams));
+    enclosed.push(SendAncillaryMessage::ScmRights(files));
     sendmsg(socket, &[IoSlice::new(&[0])], &mut enclosed, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
-pub(super) fn receive_streams(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
+pub(super) fn receive_files<const N: usize>(socket: impl AsFd) -> io::Result<[OwnedFd; N]> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut enclosed = RecvAncillaryBuffer::new(&mut space);
     recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut enclosed, RecvFlags::CMSG_CLOEXEC)?;
-    let streams = match enclosed.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(streams)) => streams.collect(),
+    let files = match enclosed.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(files)) => files.collect(),
         _ => Vec::new(),
     };
-    streams.try_into().map_err(|_| io::Error::other("no streams came"))
+    files.try_into().map_err(|_| io::Error::other("no files came"))
 }

@@ -4,7 +4,7 @@ use std::{
     io::{self, BufReader, PipeReader, PipeWriter, Read, Write},
     net::Shutdown,
     os::{
-        fd::{AsFd, BorrowedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{
             net::UnixStream,
             process::{CommandExt, ExitStatusExt},
@@ -55,27 +55,34 @@ pub enum Stream {
 
 impl Supervised {
     pub(super) fn spawn(program: &Program) -> io::Result<Self> {
+        let (input, stdin) = io::pipe()?;
+        Self::reading(program, input.into(), stdin)
+    }
+
+    /// The program reads `input`, and what is fed to it goes to `stdin`.
+    pub(super) fn reading(
+        program: &Program,
+        input: OwnedFd,
+        stdin: PipeWriter,
+    ) -> io::Result<Self> {
         let (socket, keeper_s_end) = UnixStream::pair()?;
         // This path still works after an upgrade has replaced the file.
         let keeper = Command::new("/proc/self/exe")
             .arg0(KEEPER)
-            .stdin(std::os::fd::OwnedFd::from(keeper_s_end))
+            .stdin(OwnedFd::from(keeper_s_end))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
             .map_err(|cause| io::Error::other(format!("cannot start its keeper: {cause}")))?;
         let mut this = Self { keeper, socket, first: None, pipes: None };
 
-        let ((input, stdin), (stdout, output), (stderr, errors)) =
-            (io::pipe()?, io::pipe()?, io::pipe()?);
-        protocol::send_streams(&this.socket, &[input.as_fd(), output.as_fd(), errors.as_fd()])?;
+        let ((stdout, output), (stderr, errors)) = (io::pipe()?, io::pipe()?);
+        protocol::send_files(&this.socket, &[input.as_fd(), output.as_fd(), errors.as_fd()])?;
         drop((input, output, errors));
         protocol::send(&this.socket, program)?;
         match this.hear()? {
             Start::Process(pid) => this.first = Pid::from_raw(pid),
-            Start::Failed { errno, message } => {
-                return Err(errno.map_or(io::Error::other(message), io::Error::from_raw_os_error));
-            }
+            Start::Failed(fault) => return Err(fault.into()),
         }
         this.pipes = Some(Pipes { stdin, stdout, stderr });
         Ok(this)

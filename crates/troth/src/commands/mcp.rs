@@ -46,6 +46,9 @@ impl Mcp {
         match (std::env::var(link::VARIABLE), self.protocol) {
             // Inside an agent step, the only tools are that step's.
             (Ok(token), _) => {
+                if std::env::var_os(link::CHECK_IN).is_some() {
+                    link::ask(&token, &serde_json::json!({})).map_err(Error::Denied)?;
+                }
                 let bridge = link::bridge(&token).map_err(|cause| {
                     Error::Denied(format!("this token's step has ended ({cause})"))
                 })?;
@@ -71,4 +74,13 @@ impl Mcp {
         }
         Ok(Exit::Success)
     }
+}
+
+/// Codex's hook. Any error exits with 2, which blocks the tool and gives the model the reason.
+pub(super) fn hook() -> Result<Exit> {
+    let token = std::env::var(link::VARIABLE)
+        .map_err(|_| Error::Usage("this is for an agent's client alone".to_owned()))?;
+    let question = serde_json::from_reader(stdin().lock())
+        .map_err(|cause| Error::Usage(format!("the question is not JSON: {cause}")))?;
+    link::ask(&token, &question).map(|()| Exit::Success).map_err(Error::Usage)
 }

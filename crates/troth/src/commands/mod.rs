@@ -10,6 +10,7 @@ mod lane;
 mod ledger;
 mod look;
 mod mcp;
+mod policy;
 mod run;
 mod serve;
 mod test;
@@ -81,6 +82,9 @@ pub(crate) enum Command {
     Expand(call::Expand),
     /// Show who made a call, which policy decided, and what happened
     Explain(call::Explain),
+    /// Try a policy on past rulings
+    #[command(subcommand)]
+    Policy(policy::Policy),
     /// Create, list and revoke tokens, for people and for agents
     #[command(subcommand)]
     Token(token::Token),
@@ -89,6 +93,8 @@ pub(crate) enum Command {
     Lane(lane::Lane),
     /// Serve workflows to an agent in an editor, over MCP on stdio
     Mcp(mcp::Mcp),
+    #[command(hide = true)]
+    Hook,
     /// Check that a run followed its workflow
     Audit(audit::Audit),
     /// Write a run's evidence as one signed bundle
@@ -112,6 +118,7 @@ impl Command {
             Self::Schema(command) => command.run(console),
             Self::Test(command) => command.run(console),
             Self::Mcp(command) => command.run(),
+            Self::Hook => mcp::hook(),
             Self::Lane(command) => command.run(console),
             Self::Run(command) => command.run(console),
             Self::Runs(command) => command.run(console),
@@ -132,6 +139,7 @@ impl Command {
             Self::Call(command) => command.run(console),
             Self::Expand(command) => command.run(console),
             Self::Explain(command) => command.run(console),
+            Self::Policy(command) => command.run(console),
             Self::Token(command) => command.run(console),
             Self::Audit(command) => command.run(console),
             Self::Export(command) => command.run(console),

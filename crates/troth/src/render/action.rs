@@ -55,6 +55,8 @@ pub(crate) fn explanation(action: &Action) -> String {
             ),
         ),
         ("asked by", Some(format!("{} at {}", action.principal, action.step))),
+        ("tool", action.tool.clone()),
+        ("in line", action.line.clone()),
         ("arguments", Some(action.args.to_string())),
         (
             "policy",
@@ -65,6 +67,7 @@ pub(crate) fn explanation(action: &Action) -> String {
         ("took", action.duration_ms.map(millis)),
         ("result", action.summary.clone().filter(|summary| !summary.is_empty())),
         ("error", action.error.clone()),
+        ("to allow", action.remedy.as_ref().map(|line| format!("in troth.yaml: {line}"))),
     ];
     for (label, fact) in facts.into_iter().filter_map(|(label, fact)| Some((label, fact?))) {
         _ = writeln!(text, "  {label:<10} {fact}");

@@ -23,10 +23,9 @@ pub(crate) fn text(report: &Report) -> String {
         ("calls_allowed", "calls allowed"),
         ("calls_refused", "calls refused"),
         ("ots_decisions_checked", "claims checked"),
-        ("ots_decisions_skipped_as_unrecognized_name", "uses of the agent's own tools"),
-        ("ots_decisions_skipped_as_harness_tool", "free-form tool uses"),
-        ("agents_attached", "tasks of an attached agent, which is not confined"),
+        ("own_tools_ruled", "own tools joined to a ruling"),
         ("answers_relayed", "answers relayed by an agent"),
+        ("agents_sandboxed", "agent sessions sandboxed"),
         ("agents_confined", "agent sessions confined"),
         ("agents_unconfined", "agent sessions not confined"),
     ];
@@ -34,7 +33,9 @@ pub(crate) fn text(report: &Report) -> String {
     let counted: Vec<_> = counted
         .map(|(counter, meaning)| format!("{meaning}: {}", report.counter(counter)))
         .collect();
-    text + "  " + &counted.join("; ")
+    _ = writeln!(text, "  {}", counted.join("; "));
+    report.not_covered().iter().for_each(|what| _ = writeln!(text, "  not covered: {what}"));
+    text
 }
 
 pub(crate) fn transcript(summary: &troth_engine::audit::Summary) -> String {

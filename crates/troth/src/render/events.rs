@@ -1,7 +1,7 @@
 //! A run's events, a line each.
 
 use troth_machine::{Call, Cause, Event, Record, Recovery, Start, Trace, Via};
-use troth_plan::{EffectId, Map, Value, builtin, digest, value};
+use troth_plan::{EffectId, Map, Value, builtin, digest, own_tools, value};
 
 use super::{dollars, millis, time};
 
@@ -25,6 +25,12 @@ pub(crate) fn call(call: &Call) -> String {
             argv.iter().map(value::text).collect::<Vec<_>>().join(" ")
         }
         (builtin::AGENT_RUN, _) => format!("agent {}", text("agent")),
+        (own_tools::CONNECT, _) if call.inner.is_some() => {
+            format!("connect {}:{}", text("host"), text("port"))
+        }
+        (own_tools::READ, _) if call.inner.is_some() => format!("read {}", text("path")),
+        (own_tools::WRITE, _) if call.inner.is_some() => format!("write {}", text("path")),
+        (own_tools::TOOL, _) if call.inner.is_some() => text("name").into_owned(),
         (name, _) => format!("{name} {}", Value::Object(call.args.clone())),
     };
     value::clip(&words.replace('\n', " "), 120).into_owned()
@@ -71,6 +77,9 @@ fn describe(event: &Event, action: &str) -> String {
         }
         Event::CallStarted { call: started, .. } => {
             format!("calls {} (action {action})", call(started))
+        }
+        Event::CallDenied { call: denied, reason, .. } if denied.inner.is_some() => {
+            format!("is denied {} (action {action}): {reason}", call(denied))
         }
         Event::CallDenied { reason, .. } => format!("denied (action {action}): {reason}"),
         Event::CallFinished { trace, .. } => format!(

@@ -30,6 +30,10 @@ pub(crate) fn outcome(report: &RunReport) -> String {
     }
     text += &values(&report.outputs, usize::MAX);
     report.warnings.iter().for_each(|warning| _ = writeln!(text, "warning: {warning}"));
+    if report.refused.iter().any(|refusal| refusal.call.inner.is_some()) {
+        let refused = suggest::count(report.refused_count as usize, "thing");
+        _ = writeln!(text, "It was refused {refused}; see: troth show {run}");
+    }
     if let Some(worktree) = report.worktree.as_ref().filter(|_| report.status.is_final()) {
         _ = writeln!(
             text,
@@ -88,6 +92,7 @@ pub(crate) fn details(report: &RunReport) -> String {
     if !report.variables.is_empty() {
         _ = write!(text, "\nVariables\n{}", values(&report.variables, 300));
     }
+    text += &refusals(report);
     if !report.spending.is_empty() {
         let rows = report.spending.iter().map(|spent| {
             let usage = spent.usage;
@@ -106,6 +111,31 @@ pub(crate) fn details(report: &RunReport) -> String {
             "\n{}",
             table(["STEP", "COST", "SESSIONS", "TURNS", "TOKENS IN", "TOKENS OUT"], rows)
         );
+    }
+    text
+}
+
+/// Each once.
+fn refusals(report: &RunReport) -> String {
+    let (mut text, mut seen) = (String::new(), std::collections::HashSet::new());
+    for each in
+        report.refused.iter().filter(|each| seen.insert((&each.step, &each.args, &each.reason)))
+    {
+        let heading = if text.is_empty() { "\nRefused\n" } else { "" };
+        _ = writeln!(
+            text,
+            "{heading}  {}  {}  (action {})\n    {}",
+            each.step,
+            super::events::call(&each.call),
+            each.action,
+            each.reason
+        );
+        each.remedy
+            .iter()
+            .for_each(|line| _ = writeln!(text, "    To allow it, in troth.yaml: {line}"));
+    }
+    if let more @ 1.. = report.refused_count - report.refused.len() as u64 {
+        _ = writeln!(text, "  and {more} more, in: troth log {}", report.run);
     }
     text
 }

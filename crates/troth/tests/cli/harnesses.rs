@@ -41,19 +41,23 @@ impl Harness {
         ["claude-code", "codex"].map(harness).into()
     }
 
-    fn beside(&self, name: &str) -> PathBuf {
+    pub(crate) fn beside(&self, name: &str) -> PathBuf {
         self.project.root.with_file_name(name)
     }
 
     #[track_caller]
     pub(crate) fn json(&self, code: i32, script: Value, args: &[&str]) -> Value {
+        Ran::from(self.command(&script, args).output().unwrap()).exits(code).json()
+    }
+
+    pub(crate) fn command(&self, script: &Value, args: &[&str]) -> Command {
         let mut command = apart(&self.project, "scripted_model.py");
-        command.args([&script.to_string(), TROTH]);
-        Ran::from(command.args(args).arg("--json").output().unwrap()).exits(code).json()
+        command.args([&script.to_string(), TROTH]).args(args).arg("--json");
+        command
     }
 
     /// Everything that the model has been sent.
-    fn requests(&self) -> Vec<String> {
+    pub(crate) fn requests(&self) -> Vec<String> {
         std::fs::read_to_string(self.beside("requests.jsonl"))
             .unwrap()
             .lines()

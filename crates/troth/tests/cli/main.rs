@@ -20,6 +20,7 @@ mod drivers;
 mod durability;
 mod foreign;
 mod gate;
+mod governed;
 mod harnesses;
 mod install;
 mod lanes;
@@ -28,8 +29,10 @@ mod mcp_http;
 mod night;
 mod ordinary_files;
 mod processes;
+mod prompts;
 mod questions;
 
+mod real_work;
 mod releases;
 mod schedules;
 mod sessions;

@@ -1,44 +1,46 @@
 //! Prepares the process of an agent that Troth starts itself: its link to the step, and its walls.
 
-use std::path::Path;
+use std::{
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
 
 use serde_json::json;
-use troth_agent::link::{self, Link};
+use troth_agent::{
+    Harness,
+    link::{self, Link},
+};
 use troth_drivers::command;
 use troth_gate::{Permit, effect::Setting};
-use troth_machine::Outcome;
-use troth_plan::{Agent, Map};
-use troth_sandbox::Confinement;
-use troth_sys::process::Program;
+use troth_machine::{AgentReport, Failure, FailureKind, Outcome};
+use troth_plan::{Agent, AgentTask, Map, Sandbox, own_tools::Grant};
+use troth_sandbox::{Confinement, Enclosure, Layout, Needs};
+use troth_sys::{
+    process::{Address, Program},
+    socket,
+};
 
-use super::step_tools::StepTools;
-use crate::{Error, Result, home::STEP_HOME, random_id};
+use super::{own_tools::OwnTools, step_tools::StepTools};
+use crate::{home::STEP_HOME, random_id, real::sandbox};
 
 pub(super) struct Launcher<'a> {
     pub tools: &'a StepTools<'a>,
     pub agent: &'a Agent,
+    pub task: &'a AgentTask,
     pub permit: &'a Permit,
     pub setting: Setting<'a>,
-    token: String,
+    pub sandbox: Option<(Sandbox, Layout)>,
+}
+
+/// What stands around one process.
+pub(super) struct Surroundings<'a> {
+    launcher: &'a Launcher<'a>,
+    link: Link,
+    enclosure: Option<Enclosure>,
+    is_confined: bool,
 }
 
 impl Launcher<'_> {
-    /// Serves the step's tools for as long as `work` takes.
-    pub(super) fn with(
-        tools: &StepTools<'_>,
-        agent: &Agent,
-        permit: &Permit,
-        work: impl FnOnce(&Launcher<'_>) -> Result<Outcome>,
-    ) -> Result<Outcome> {
-        let bounds = tools.at.setting.bounds.with_stop(tools.stop.clone());
-        let setting = Setting { bounds: &bounds, ..tools.at.setting };
-        let link = Link::open(random_id(52)?).map_err(|cause| {
-            Error::Setup(format!("cannot open a socket for the agent: {cause}"))
-        })?;
-        let launcher = Launcher { tools, agent, permit, setting, token: link.token().to_owned() };
-        link.serve_during(tools, || work(&launcher))
-    }
-
     /// The agent's program, or how the step ends without one.
     pub(super) fn program(&self, arguments: &[String]) -> Result<Program, Outcome> {
         let (name, client) = (
@@ -53,7 +55,7 @@ impl Launcher<'_> {
             "argv".into(),
             json!([usual.as_slice(), &self.agent.command, arguments].concat()),
         );
-        let mut process = command::prepare(&request, self.setting)?;
+        let process = command::prepare(&request, self.setting)?;
         if process.find().is_none() {
             let (program, remedy) =
                 (process.name(), client.map_or("install it", |client| client.how_to_install));
@@ -61,27 +63,61 @@ impl Launcher<'_> {
                 "the program `{program}` of agent `{name}` is not installed; {remedy}, then run `troth resume`"
             )));
         }
-        process.env(link::VARIABLE, &self.token).env(STEP_HOME, self.tools.ledger().home.path());
         Ok(process)
     }
 
-    /// The program inside its walls, and whether it has any.
-    pub(super) fn confine(&self, process: Program) -> Result<(Program, bool), Outcome> {
-        let name = self.tools.agent;
-        match (self.agent.confine != Some(false)).then(|| self.confinement().wrap(&process)) {
-            Some(Ok(confined)) => Ok((confined, true)),
-            Some(Err(cause)) if self.agent.confine == Some(true) => Err(Outcome::Stalled(format!(
-                "agent `{name}` has `confine: true`, and {cause}; then run `troth resume`"
-            ))),
-            _ => Ok((process, false)),
-        }
+    /// Opens the link, and the sandbox if there is one. Also gives the listeners that `needs` asks for.
+    pub(super) fn surround(
+        &self,
+        program: &mut Program,
+        mut needs: Needs,
+    ) -> Result<(Surroundings<'_>, Vec<OwnedFd>), Outcome> {
+        let no_socket = |cause: String| {
+            Outcome::Stalled(format!(
+                "cannot open a socket for the agent ({cause}); run `troth resume`"
+            ))
+        };
+        let token = random_id(52).map_err(|cause| no_socket(cause.to_string()))?;
+        program.env(link::VARIABLE, &token).env(STEP_HOME, self.tools.ledger().home.path());
+        let (enclosure, mut listeners) = match &self.sandbox {
+            None => (
+                None,
+                vec![
+                    socket::listen(&link::address(&token))
+                        .map_err(|cause| no_socket(cause.to_string()))?
+                        .into(),
+                ],
+            ),
+            Some((sandbox, layout)) => {
+                // A `command` agent has no tools, unless the step says so.
+                let has_tools = self.task.harness_tools.is_some()
+                    || troth_agent::harness(self.agent.harness).is_some();
+                needs.is_read_only = has_tools
+                    && self.task.own_tools().into_iter().all(|tool| Grant::new(tool).only_reads());
+                needs.programs.extend(
+                    program.find().into_iter().chain(self.agent.command.iter().map(PathBuf::from)),
+                );
+                needs.preparation.listeners.push(Address::Named(link::address(&token)));
+                let opened = Enclosure::open(sandbox, layout, needs);
+                let (enclosure, listeners) =
+                    opened.map_err(|cause| sandbox::cannot_start(sandbox, &cause))?;
+                enclosure.admit(program).map_err(|cause| sandbox::cannot_start(sandbox, &cause))?;
+                (Some(enclosure), listeners)
+            }
+        };
+        let link = Link::new(
+            token,
+            listeners.pop().ok_or_else(|| no_socket("none came".to_owned()))?.into(),
+        );
+        Ok((
+            Surroundings { launcher: self, link, is_confined: enclosure.is_some(), enclosure },
+            listeners,
+        ))
     }
 
     fn confinement(&self) -> Confinement {
         self.tools.at.inspect(|run| {
-            let (places, definition) = (&run.start.places, &run.definition);
-            let policy = definition.project.permissions.policy.iter().map(|file| &file.name);
-            let files = definition.sources.iter().map(|file| &file.path).chain(policy);
+            let places = &run.start.places;
             let worktree =
                 Path::new(&places.workdir).ancestors().find(|folder| folder.join(".git").exists());
             Confinement {
@@ -91,8 +127,69 @@ impl Launcher<'_> {
                     .chain(worktree)
                     .map(Path::to_owned)
                     .collect(),
-                read_only: files.map(|file| Path::new(&places.root).join(file)).collect(),
+                read_only: sandbox::definition_files(run),
             }
         })
+    }
+}
+
+impl Surroundings<'_> {
+    /// The program as it is to be started, once it has all its arguments. With no sandbox it is still confined.
+    pub(super) fn confine(&mut self, process: Program) -> Result<Program, Outcome> {
+        let (launcher @ Launcher { agent, setting, .. }, name) =
+            (self.launcher, self.launcher.tools.agent);
+        if self.enclosure.is_some() || agent.confine == Some(false) {
+            return Ok(process);
+        }
+        match launcher.confinement().wrap(&process) {
+            Ok(confined) => {
+                self.is_confined = true;
+                Ok(confined)
+            }
+            Err(cause) if agent.confine == Some(true) => Err(Outcome::Stalled(format!(
+                "agent `{name}` has `confine: true`, and {cause}; then run `troth resume`"
+            ))),
+            Err(cause) => {
+                setting.warnings.add(format!(
+                    "agent `{name}` ran unconfined, since {cause}. `confine: false` accepts that"
+                ));
+                Ok(process)
+            }
+        }
+    }
+
+    /// Serves the step's tools, and the sandbox's network, for as long as `work` takes.
+    pub(super) fn serve_during<T>(
+        &self,
+        harness: Option<&dyn Harness>,
+        program: &Program,
+        work: impl FnOnce(Option<&OwnTools<'_>>) -> T,
+    ) -> T {
+        let Launcher { tools, task, .. } = *self.launcher;
+        let Some(enclosure) = &self.enclosure else {
+            return self.link.serve_during(tools, || work(None));
+        };
+        let own = OwnTools::new(tools, task, enclosure, harness, program.folder().to_owned());
+        let done = self.link.serve_during(&own, || {
+            enclosure.serve_during(&|act| own.connect(act), || work(Some(&own)))
+        });
+        enclosure
+            .synchronise()
+            .unwrap_or_else(|cause| tools.fail(FailureKind::Denied.failure(cause)));
+        done
+    }
+
+    pub(super) fn explain(&self, failure: &mut Failure) {
+        self.enclosure.iter().for_each(|enclosure| sandbox::explain(enclosure, failure));
+    }
+
+    pub(super) fn report(&self, conversation: String) -> AgentReport {
+        AgentReport {
+            harness: self.launcher.agent.harness.to_string(),
+            confined: self.is_confined,
+            sandbox: self.launcher.sandbox.as_ref().map(|(sandbox, _)| sandbox.name.clone()),
+            conversation,
+            ..AgentReport::default()
+        }
     }
 }

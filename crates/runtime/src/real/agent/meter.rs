@@ -6,11 +6,12 @@ use troth_agent::{Ending, Step};
 use troth_machine::{Spend, Spender};
 use troth_sys::Bounds;
 
-use super::step_tools::StepTools;
+use super::{own_tools::OwnTools, step_tools::StepTools};
 use crate::{Result, budget::ProjectBudget, drive::Empty};
 
 pub(super) struct Meter<'a> {
     tools: &'a StepTools<'a>,
+    own: Option<&'a OwnTools<'a>>,
     conversation: &'a str,
     limits: Vec<Empty>,
     budget: Option<ProjectBudget>,
@@ -18,9 +19,13 @@ pub(super) struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub(super) fn new(tools: &'a StepTools<'a>, conversation: &'a str) -> Self {
+    pub(super) fn new(
+        tools: &'a StepTools<'a>,
+        own: Option<&'a OwnTools<'a>>,
+        conversation: &'a str,
+    ) -> Self {
         let (limits, budget) = (tools.at.turn.limits(), tools.at.inspect(ProjectBudget::of));
-        Self { tools, conversation, limits, budget, charged: RefCell::default() }
+        Self { tools, own, conversation, limits, budget, charged: RefCell::default() }
     }
 
     /// They also end when any agent passes a limit that this one shares.
@@ -82,5 +87,17 @@ impl Step for Meter<'_> {
 
     fn has_submitted(&self) -> bool {
         self.tools.has_submitted()
+    }
+
+    fn is_asking(&self) -> bool {
+        self.own.is_some_and(OwnTools::is_asking)
+    }
+
+    fn has_allowed(&self, id: Option<&str>, count: usize) -> bool {
+        self.own.is_some_and(|own| own.has_allowed(id, count))
+    }
+
+    fn barred(&self, what: &str) {
+        self.own.iter().for_each(|own| own.barred(what));
     }
 }

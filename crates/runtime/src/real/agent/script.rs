@@ -1,8 +1,9 @@
 //! An agent that is any command: the task as JSON on stdin, and its returns as JSON on stdout.
 
 use troth_drivers::command;
-use troth_machine::{AgentReport, Failure, Outcome, Run, Setback, SetbackKind};
+use troth_machine::{Failure, Outcome, Run, Setback, SetbackKind};
 use troth_plan::{ExitCodes, Map, Value, duration, value};
+use troth_sandbox::Needs;
 
 use super::{brief, launcher::Launcher};
 use crate::{Error, Result};
@@ -16,24 +17,21 @@ pub(super) fn run(launcher: &Launcher<'_>) -> Result<Outcome> {
         let mut task =
             value::into_map(tools.at.inspect(|run| brief::task(run, tools.at.site, permit.args())));
         task.extend(tools.last_refusal().map(|refusal| ("correction".to_owned(), refusal.into())));
-        let (process, confined) =
-            match launcher.program(&agent.args).and_then(|program| launcher.confine(program)) {
-                Ok(prepared) => prepared,
-                Err(outcome) => return Ok(outcome),
-            };
-        let ended = command::complete(
-            &process,
-            &format!("agent `{}`", tools.agent),
-            &Value::from(task).to_string(),
-            &ExitCodes::default(),
-            setting,
-        );
-        tools.report(AgentReport {
-            harness: agent.harness.to_string(),
-            confined,
-            conversation: tools.at.site.to_string(),
-            ..AgentReport::default()
-        })?;
+        let prepare = || {
+            let mut program = launcher.program(&agent.args)?;
+            let (mut around, _) = launcher.surround(&mut program, Needs::default())?;
+            Ok((around.confine(program)?, around))
+        };
+        let (process, around) = match prepare() {
+            Ok(prepared) => prepared,
+            Err(outcome) => return Ok(outcome),
+        };
+        let (name, input) = (format!("agent `{}`", tools.agent), Value::from(task).to_string());
+        let mut ended = around.serve_during(None, &process, |_| {
+            command::complete(&process, &name, &input, &ExitCodes::default(), setting)
+        });
+        ended.as_mut().err().into_iter().for_each(|failure| around.explain(failure));
+        tools.report(around.report(tools.at.site.to_string()))?;
         let reply = match (tools.conclusion()?, ended) {
             (Some(outcome), _) => return Ok(outcome),
             (_, Err(failure)) => {

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 use troth_gate::firewall::{self, Query, View};
 use troth_machine::{
-    AgentReport, Call, Command, Event, FailureKind, NamedCall, Outcome, Principal, Run, Source,
-    Trace,
+    AgentReport, Call, Command, Event, Failure, FailureKind, NamedCall, Outcome, Principal, Run,
+    Source, Trace,
 };
 use troth_mcp::host::{Tool, ToolResult, ToolUse, Tools};
 use troth_plan::{EffectId, Map, RunId, Value, builtin, value};
@@ -18,6 +18,7 @@ use crate::{
     Error, Ledger, Performing, Result,
     drive::{Launch, fill_defaults},
     results::{self, permitted_fields},
+    worktree,
 };
 
 pub(super) const MOST_REFUSALS: usize = 4;
@@ -47,6 +48,8 @@ struct State {
     is_waiting: bool,
     calls_in_progress: usize,
     awaited_child: Option<RunId>,
+    /// What fails the step, whatever the agent has submitted.
+    breach: Option<Failure>,
     /// A fault of the engine, which is not the agent's to hear of.
     fault: Option<Error>,
     /// By the harness's id and the arguments.
@@ -79,6 +82,15 @@ impl<'a> StepTools<'a> {
         self.stop.request();
     }
 
+    pub(super) fn fail(&self, breach: Failure) {
+        self.state.lock().breach.get_or_insert(breach);
+        self.stop.request();
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.state.lock().is_waiting
+    }
+
     pub(super) fn ledger(&self) -> &'a Ledger {
         &self.at.turn.runtime.ledger
     }
@@ -90,6 +102,7 @@ impl<'a> StepTools<'a> {
             return Err(fault);
         }
         Ok(match (&state.submitted, state.refusals.last()) {
+            _ if let Some(breach) = &state.breach => Some(breach.clone().into()),
             _ if state.is_waiting => {
                 Some(Outcome::Suspended { child: state.awaited_child.clone() })
             }
@@ -189,10 +202,16 @@ impl<'a> StepTools<'a> {
 
     fn call(&self, mut call: Call, view: View) -> Result<Value> {
         let (at, turn) = (self.at, self.at.turn);
-        let (run, fields) = turn.inspect(|run| {
+        let (run, places, fields) = turn.inspect(|run| {
             fill_defaults(run, &mut call);
-            (run.id.clone(), permitted_fields(run, &call).map(<[_]>::to_vec))
+            (
+                run.id.clone(),
+                run.start.places.clone(),
+                permitted_fields(run, &call).map(<[_]>::to_vec),
+            )
         });
+        // The call may push what the agent has committed, or fetch what it is to work on.
+        worktree::synchronise(&places).map_err(Error::Denied)?;
         let refused = |seq, reason: &str| {
             Error::Denied(format!(
                 "{} (action {})",
@@ -272,6 +291,8 @@ impl<'a> StepTools<'a> {
         let result = reply(&trace);
         let finished = Command::FinishCall { site: at.site.clone(), trace };
         turn.transact(|journal| journal.apply(&finished, turn.now()))?;
+        worktree::synchronise(&places)
+            .unwrap_or_else(|cause| self.fail(FailureKind::Denied.failure(cause)));
         result
     }
 
@@ -293,7 +314,7 @@ impl<'a> StepTools<'a> {
         Ok(Some(earlier).filter(|_| !run.repeats(self.at.site, call).1))
     }
 
-    fn wait(&self, child: Option<RunId>) -> Error {
+    pub(super) fn wait(&self, child: Option<RunId>) -> Error {
         let mut state = self.state.lock();
         (state.is_waiting, state.awaited_child) = (true, child.or(state.awaited_child.take()));
         Error::Denied("A person has been asked, or a workflow is waiting, and this has not been done yet. End your turn now, without submitting; you will be resumed with the answer.".to_owned())

@@ -16,9 +16,12 @@ pub(super) fn stream(tools: &StepTools<'_>) -> Result<PathBuf> {
     path(tools, tools.at.seq, "stream")
 }
 
-/// Stores the client's output, and its own record of the conversation if it has one.
-pub(super) fn keep(tools: &StepTools<'_>, own: Option<PathBuf>) -> Result<Vec<StoredFile>> {
-    let own = own.map(|source| copy_masked(tools, &source)).transpose()?;
+/// Stores the client's output, and its own records of the conversation if it has any.
+pub(super) fn keep(tools: &StepTools<'_>, own: Vec<File>) -> Result<Vec<StoredFile>> {
+    let own = (0..)
+        .zip(own)
+        .map(|(number, source)| copy_masked(tools, source, number))
+        .collect::<Result<Vec<_>>>()?;
     [stream(tools)?]
         .iter()
         .chain(&own)
@@ -59,11 +62,12 @@ fn path(tools: &StepTools<'_>, process: u64, kind: &str) -> Result<PathBuf> {
 }
 
 /// Copies a client's own record of the conversation, with secrets masked.
-fn copy_masked(tools: &StepTools<'_>, source: &Path) -> Result<PathBuf> {
-    let (path, setting) = (path(tools, tools.at.seq, "rollout")?, tools.at.setting);
+fn copy_masked(tools: &StepTools<'_>, source: File, number: usize) -> Result<PathBuf> {
+    let kind = if number == 0 { "rollout".to_owned() } else { format!("rollout-{number}") };
+    let (path, setting) = (path(tools, tools.at.seq, &kind)?, tools.at.setting);
     let copy = || {
         let mut file = BufWriter::new(File::create(&path)?);
-        for line in BufReader::new(File::open(source)?).split(b'\n') {
+        for line in BufReader::new(source).split(b'\n') {
             writeln!(
                 file,
                 "{}",

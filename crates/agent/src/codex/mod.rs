@@ -1,16 +1,24 @@
 //! Codex: `codex exec --json`.
 
-use std::path::{Path, PathBuf};
+mod governed;
+mod settings;
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read, Seek},
+    path::PathBuf,
+};
 
 use jiff::Timestamp;
 use serde_json::json;
 use troth_machine::Usage;
-use troth_plan::{Tokens, Value};
-use troth_sys::process::Program;
+use troth_plan::{Tokens, Value, own_tools};
+use troth_sys::{files, process::Program};
 
+use self::settings::{Settings, home};
 use crate::{
     Refusal, Trouble, TroubleKind,
-    harness::{Client, Event, Harness, Parser, Provider, READ_ONLY_TOOLS, Reply, SERVER, Task},
+    harness::{Client, Event, Harness, Parser, Provider, Reply, SERVER, Task},
     link,
     record::{owned, setting, since, sum, text, time},
 };
@@ -32,25 +40,32 @@ impl Harness for Codex {
 
     fn set_up(&self, program: &mut Program, task: &Task<'_>) {
         // Codex has no list of tools, only a sandbox.
-        let may_write =
-            task.tools.into_iter().flatten().any(|tool| !READ_ONLY_TOOLS.contains(&tool.as_str()));
+        let may_write = task.tools.iter().any(|tool| !own_tools::DEFAULT.contains(tool));
+        let mode = match (task.quarters, may_write) {
+            // Troth's walls stand in for its own, which could not start inside them.
+            (Some(_), _) => "danger-full-access",
+            (None, true) => "workspace-write",
+            (None, false) => "read-only",
+        };
+        let roots: Vec<_> = [task.writable]
+            .into_iter()
+            .chain(task.git_folders.iter().map(PathBuf::as_path))
+            .collect();
         let server = |key| format!("mcp_servers.{SERVER}.{key}");
         let settings = [
-            (
-                "sandbox_mode".to_owned(),
-                json!(if may_write { "workspace-write" } else { "read-only" }),
-            ),
-            ("sandbox_workspace_write.writable_roots".to_owned(), json!([task.writable])),
+            ("sandbox_mode".to_owned(), json!(mode)),
+            ("sandbox_workspace_write.writable_roots".to_owned(), json!(roots)),
             (server("command"), json!(task.troth)),
             (server("args"), json!(["mcp"])),
             (server("env_vars"), json!([link::VARIABLE])),
             (server("required"), json!(true)),
-            (server("tool_timeout_sec"), json!(86_400)),
+            (server("tool_timeout_sec"), json!(troth_plan::limits::LONGEST_DURATION.as_secs())),
             // Otherwise it cancels each call, and still exits 0.
             (server("default_tools_approval_mode"), json!("approve")),
         ];
         let config = |(key, value): (String, Value)| format!("--config={key}={value}");
         program.args(["exec", "--json", "--skip-git-repo-check"]).args(settings.map(config));
+        task.quarters.into_iter().for_each(|_| governed::set_up(program, task.troth));
         program.args(task.model.map(|model| format!("--model={model}"))).args(task.extra_args);
         program.args(
             task.proxy
@@ -70,8 +85,31 @@ impl Harness for Codex {
     }
 
     /// Unlike its stream, its rollout has the ids of the calls.
-    fn own_transcript(&self, program: &Program, conversation: &str) -> Option<PathBuf> {
-        find(&home(program)?.join("sessions"), &format!("{conversation}.jsonl"), 3)
+    fn own_transcripts(&self, program: &Program, task: &Task<'_>, conversation: &str) -> Vec<File> {
+        let records = task.quarters.map(|quarters| quarters.records.to_owned());
+        let Some(folder) = records.or_else(|| Some(home(program)?.join("sessions"))) else {
+            return Vec::new();
+        };
+        let open =
+            |path: PathBuf| files::open_beneath(&folder, path.strip_prefix(&folder).ok()?).ok();
+        let is_own =
+            |path: &PathBuf| path.to_string_lossy().ends_with(&format!("{conversation}.jsonl"));
+        // Outside a sandbox the folder holds every conversation that the user ever had.
+        let others = task
+            .quarters
+            .map(|_| rollouts(folder.clone(), 3))
+            .into_iter()
+            .flatten()
+            .filter(|path| !is_own(path));
+        let sub_agents = others
+            .filter_map(open)
+            .filter(|file| session_of(file).is_some_and(|id| id == conversation));
+        rollouts(folder.clone(), 3)
+            .find(is_own)
+            .and_then(open)
+            .into_iter()
+            .chain(sub_agents)
+            .collect()
     }
 
     fn provider(&self, program: &Program, extra_args: &[String]) -> Option<Provider> {
@@ -84,7 +122,7 @@ impl Harness for Codex {
                     .or(settings.text(&own("experimental_bearer_token")))
                     .is_some();
                 let url = settings.text(&own("base_url")).filter(|_| has_key)?;
-                Some(Provider { url, name: Some(name) })
+                Some(Provider { url, name: Some(name), ..Provider::default() })
             }
             None => setting(program, KEY).map(|_| {
                 let url = settings
@@ -92,7 +130,7 @@ impl Harness for Codex {
                     .or_else(|| setting(program, "OPENAI_BASE_URL"));
                 Provider {
                     url: url.unwrap_or_else(|| "https://api.openai.com/v1".to_owned()),
-                    name: None,
+                    ..Provider::default()
                 }
             }),
         }
@@ -119,45 +157,6 @@ impl Harness for Codex {
             }
             _ => trouble,
         }
-    }
-}
-
-fn home(program: &Program) -> Option<PathBuf> {
-    let usual = || Some(Path::new(&program.variable("HOME")?).join(".codex"));
-    program.variable("CODEX_HOME").map(PathBuf::from).or_else(usual)
-}
-
-/// Its `config.toml`, and then each `--config` among its arguments.
-struct Settings(Vec<toml::Table>);
-
-impl Settings {
-    /// `None` where a profile, or a local model, would choose the provider.
-    fn read(program: &Program, arguments: &[String]) -> Option<Self> {
-        let file =
-            home(program).and_then(|home| std::fs::read_to_string(home.join("config.toml")).ok());
-        let mut layers = vec![file.unwrap_or_default().parse().ok()?];
-        let mut arguments = arguments.iter().map(String::as_str);
-        while let Some(argument) = arguments.next() {
-            let (flag, joined) = argument.split_once('=').unzip();
-            match flag.unwrap_or(argument) {
-                "-p" | "--profile" | "--oss" | "--ignore-user-config" => return None,
-                "-c" | "--config" => {
-                    let (key, value) = joined.or_else(|| arguments.next())?.split_once('=')?;
-                    // As Codex does, it takes what is not TOML as a string.
-                    let layer = format!("{key}={value}")
-                        .parse()
-                        .or_else(|_| format!("{key}={}", json!(value)).parse());
-                    layers.push(layer.ok()?);
-                }
-                _ => {}
-            }
-        }
-        Some(Self(layers)).filter(|settings| settings.text("profile").is_none())
-    }
-
-    fn text(&self, dotted: &str) -> Option<String> {
-        let pointer = format!("/{}", dotted.replace('.', "/"));
-        self.0.iter().rev().find_map(|layer| owned(&json!(layer), &pointer))
     }
 }
 
@@ -208,10 +207,14 @@ impl Parser for Stream {
             ) => {
                 let before = std::mem::replace(&mut self.last_item, owned(record, "/item/id"));
                 let id = self.last_item.clone().unwrap_or_default();
-                let began =
-                    [Event::TookTurn, Event::UsedTool { id: id.clone(), name: tool.to_owned() }];
+                let mut began = vec![
+                    Event::TookTurn,
+                    Event::UsedTool { id: id.clone(), name: tool.to_owned() },
+                ];
+                let is_own = ["command_execution", "file_change"].contains(&tool);
+                began.extend(is_own.then(|| Event::Ran { id: None, tool: tool.to_owned() }));
                 match stage {
-                    "item.started" => began.into(),
+                    "item.started" => began,
                     // An edit may be told of only once it is done.
                     _ if tool == "file_change" && before != self.last_item => {
                         began.into_iter().chain([Event::ToolEnded(id)]).collect()
@@ -255,6 +258,9 @@ impl Parser for Stream {
                 });
                 so_far.and_then(|so_far| self.counted.raise_to(so_far)).map(Event::Replied)
             }
+            (_, Some("item_completed")) => owned(payload, "/item/type")
+                .filter(|kind| ["CommandExecution", "FileChange"].contains(&kind.as_str()))
+                .map(|tool| Event::Ran { id: owned(payload, "/item/id"), tool }),
             (_, Some("task_complete")) => payload
                 .get("error")
                 .filter(|error| !error.is_null())
@@ -306,13 +312,21 @@ fn reset_of(limits: &Value) -> Option<Timestamp> {
         .or(time(limits, "/primary/resets_at"))
 }
 
-fn find(folder: &Path, ending: &str, depth: usize) -> Option<PathBuf> {
-    let mut paths: Vec<_> = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).collect();
+/// The newest first, and no folder is read before it is needed.
+fn rollouts(folder: PathBuf, depth: usize) -> Box<dyn Iterator<Item = PathBuf>> {
+    let mut paths: Vec<_> =
+        folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
-    paths.into_iter().rev().find_map(|path| match depth {
-        0 => path.to_string_lossy().ends_with(ending).then_some(path),
-        _ => find(&path, ending, depth - 1),
-    })
+    match depth {
+        0 => Box::new(paths.into_iter().rev()),
+        _ => Box::new(paths.into_iter().rev().flat_map(move |path| rollouts(path, depth - 1))),
+    }
+}
+
+fn session_of(mut rollout: &File) -> Option<String> {
+    let first = BufReader::new(rollout.take(1 << 20)).lines().next()?.ok()?;
+    rollout.rewind().ok()?;
+    owned(&serde_json::from_str(&first).ok()?, "/payload/session_id")
 }
 
 #[cfg(test)]
@@ -336,6 +350,7 @@ mod tests {
                 Event::Joined("t".into()),
                 Event::TookTurn,
                 Event::UsedTool { id: "1".into(), name: "command_execution".into() },
+                Event::Ran { id: None, tool: "command_execution".into() },
                 Event::ToolEnded("1".into()),
                 Event::Said("Done.".into()),
                 Event::Totalled(Usage { input_tokens: 7, ..usage }),

@@ -1,20 +1,27 @@
 //! Claude Code: `claude -p`, and its `stream-json`.
 
+mod governed;
+
 use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::json;
 use troth_machine::Usage;
-use troth_plan::{Tokens, Value};
+use troth_plan::{Tokens, Value, own_tools::Grant};
 use troth_sys::process::Program;
 
 use crate::{
-    Refusal, Trouble, TroubleKind,
-    harness::{Client, Event, Harness, Parser, Provider, READ_ONLY_TOOLS, Reply, SERVER, Task},
+    Prompt, Refusal, Trouble, TroubleKind,
+    harness::{Client, Event, Harness, Parser, Provider, Reply, SERVER, Task, is_troth_s},
     record::{owned, setting, since, sum, text, time},
 };
 
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
+const USUAL_URL: &str = "https://api.anthropic.com";
+const KEY: &str = "ANTHROPIC_API_KEY";
+const TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
+const CLOUDS: [&str; 3] =
+    ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
 /// These run a sub-agent, whose silence is no tool's.
 const DELEGATING_TOOLS: [&str; 2] = ["Agent", "Task"];
 
@@ -32,21 +39,15 @@ impl Harness for ClaudeCode {
     }
 
     fn set_up(&self, program: &mut Program, task: &Task<'_>) {
-        let allowed: Vec<_> = task.tools.map_or_else(
-            || READ_ONLY_TOOLS.to_vec(),
-            |tools| tools.iter().map(String::as_str).collect(),
-        );
         // `Bash(git *)` is a permission, and `Bash` the tool that it needs.
-        let available: Vec<_> = allowed.iter().filter_map(|tool| tool.split('(').next()).collect();
+        let available: Vec<_> = task.tools.iter().map(|entry| Grant::new(entry).tool).collect();
         let server =
             json!({ "mcpServers": { SERVER: { "command": task.troth, "args": ["mcp"] } } });
         let cost_left = task.cost_left.into_iter().chain(task.shared_cost_left).reduce(f64::min);
         let options = [
             ("output-format", Some("stream-json".to_owned())),
             ("mcp-config", Some(server.to_string())),
-            ("permission-mode", Some("dontAsk".to_owned())),
             ("tools", Some(available.join(","))),
-            ("allowedTools", Some(format!("mcp__{SERVER},{}", allowed.join(",")))),
             ("add-dir", Some(task.writable.display().to_string())),
             ("model", task.model.map(str::to_owned)),
             ("resume", task.conversation.map(|(id, _)| id.to_owned())),
@@ -60,12 +61,52 @@ impl Harness for ClaudeCode {
         let options =
             options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
         program.args(["-p", "--verbose", "--strict-mcp-config"]).args(options);
+        match task.quarters {
+            Some(quarters) => governed::set_up(program, quarters),
+            None => {
+                _ = program.args([
+                    "--permission-mode=dontAsk",
+                    &format!("--allowedTools=mcp__{SERVER},{}", task.tools.join(",")),
+                ])
+            }
+        }
+        // Troth times its own calls, and the client would abandon a quiet one after 30 minutes.
+        program
+            .env("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", "0")
+            .env("MCP_TOOL_TIMEOUT", i32::MAX.to_string());
         match task.proxy {
             Some(proxy) => program.env(BASE_URL, proxy.url()),
             // Without these, a reply is silent until it ends, and its output is not counted.
             None => program.arg("--include-partial-messages"),
         }
         .args(task.extra_args);
+    }
+
+    fn input(&self, program: &mut Program, prompt: &Prompt) -> String {
+        let is_command = prompt.text.starts_with('/') && prompt.is_first_word_authored();
+        let lead = if prompt.text.trim_start().starts_with('/') && !is_command {
+            "Your task:\n"
+        } else {
+            ""
+        };
+        let text = format!("{lead}{}", prompt.text);
+        match prompt.mentions() {
+            (_, false) => text,
+            // Only the last block of a message is searched for mentions, and only it can be a command.
+            (own, true) if !own.is_empty() && !is_command => {
+                program.arg("--input-format=stream-json");
+                let blocks = [text, format!("Attached: {}", own.join(" "))]
+                    .map(|text| json!({ "type": "text", "text": text }));
+                format!(
+                    "{}\n",
+                    json!({ "type": "user", "message": { "role": "user", "content": blocks } })
+                )
+            }
+            (_, true) => {
+                program.env("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1");
+                text
+            }
+        }
     }
 
     fn parser(&self, earlier: Usage) -> Box<dyn Parser> {
@@ -82,12 +123,9 @@ impl Harness for ClaudeCode {
 
     fn provider(&self, program: &Program, _: &[String]) -> Option<Provider> {
         let has = |names: &[&str]| names.iter().any(|name| setting(program, name).is_some());
-        let is_direct =
-            !has(&["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"]);
-        let url =
-            setting(program, BASE_URL).unwrap_or_else(|| "https://api.anthropic.com".to_owned());
-        (is_direct && has(&["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"]))
-            .then_some(Provider { url, name: None })
+        let is_direct = !has(&CLOUDS);
+        let url = setting(program, BASE_URL).unwrap_or_else(|| USUAL_URL.to_owned());
+        (is_direct && has(&[KEY, TOKEN])).then_some(Provider { url, ..Provider::default() })
     }
 
     fn read_reply(&self, event: &Value) -> Option<Reply> {
@@ -126,6 +164,8 @@ struct Stream {
     resets_at: Option<Timestamp>,
     /// The kind of the last failure that the client told of in a reply's place.
     failure: Option<TroubleKind>,
+    /// The name of each of its own tools that has been asked for and has no result, by the use's id.
+    own_uses: HashMap<String, String>,
 }
 
 impl Parser for Stream {
@@ -145,12 +185,13 @@ impl Parser for Stream {
                 Vec::new()
             }
             Some("assistant") => {
+                let uses = blocks
+                    .clone()
+                    .filter_map(|block| owned(block, "/id").zip(owned(block, "/name")));
+                self.own_uses.extend(uses.filter(|(_, name)| !is_troth_s(name)));
                 self.reply(record).into_iter().chain(blocks.filter_map(block)).collect()
             }
-            Some("user") => blocks
-                .filter_map(|block| owned(block, "/tool_use_id"))
-                .map(Event::ToolEnded)
-                .collect(),
+            Some("user") => blocks.flat_map(|block| self.result(block)).collect(),
             Some("stream_event") => self.fragment(record).into_iter().collect(),
             Some("system") if text(record, "/subtype") == Some("api_retry") => {
                 vec![Event::Retrying]
@@ -180,6 +221,19 @@ fn block(block: &Value) -> Option<Event> {
 }
 
 impl Stream {
+    /// A failed use has run only if it has an exit code. Others were refused, or were not well formed.
+    fn result(&mut self, block: &Value) -> Vec<Event> {
+        let Some(id) = owned(block, "/tool_use_id") else { return Vec::new() };
+        let has_run = block.get("is_error") != Some(&Value::Bool(true))
+            || text(block, "/content").is_some_and(|said| said.starts_with("Exit code "));
+        let ran = self
+            .own_uses
+            .remove(&id)
+            .filter(|_| has_run)
+            .map(|tool| Event::Ran { id: Some(id.clone()), tool });
+        ran.into_iter().chain([Event::ToolEnded(id)]).collect()
+    }
+
     fn reply(&mut self, record: &Value) -> Vec<Event> {
         let id = owned(record, "/message/id");
         let is_own = text(record, "/parent_tool_use_id").is_none();

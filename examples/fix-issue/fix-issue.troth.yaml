@@ -6,6 +6,9 @@ inputs:
   max_attempts: { type: integer, default: 3 }
 outputs: [fixed]
 workspace: worktree
+# For the agents, and for the tests, which run what they wrote. It has no network: if the tests
+# fetch packages, name one of your `sandboxes` here.
+sandbox: workspace
 limits: { cost_usd: 15, duration: 2h, wait: 12h }
 start: plan
 

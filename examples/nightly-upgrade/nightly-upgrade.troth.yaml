@@ -47,6 +47,9 @@ activities:
         agent: |
           A dependency upgrade broke the tests; their output is in ${{ run.dir }}/test.log.
           Adapt our code. Do not weaken a test, and do not pin a version back.
+        # The tests run what it wrote. To wall them in too, give the workflow one of your
+        # `sandboxes` that reaches your registry.
+        sandbox: workspace
         conversation: repair
         harness_tools: [Read, Glob, Grep, Edit]
         returns: [summary]

@@ -3,6 +3,7 @@ description: Label new issues, several at a time, with a cap on how many are tou
 inputs:
   repo: { type: string, description: owner/name }
 outputs: [labelled, left]
+sandbox: workspace
 limits:
   wait: 12h
   cost_usd: 5

@@ -280,7 +280,8 @@ impl PrivateGit {
             };
             (agreed.head, agreed.tip) = (head.to_owned(), tip.to_owned());
         }
-        self.git.run(&["read-tree", "--reset", "-i", tree]).map(drop)
+        // Even writing an index may put files through their filters.
+        self.git.clone().without_filters()?.run(&["read-tree", "--reset", "-i", tree]).map(drop)
     }
 
     fn export(&self, agreed: &Agreement, out: &Path) -> Result<Program, String> {

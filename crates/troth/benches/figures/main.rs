@@ -14,6 +14,7 @@ mod console;
 mod gate;
 mod lane;
 mod peers;
+mod sandbox;
 mod session;
 mod step;
 mod transcript;
@@ -38,6 +39,9 @@ fn main() {
         ("calls", gate::calls),
         ("transcript", transcript::run),
         ("lane", lane::run),
+        ("sandbox-start", sandbox::start),
+        ("sandbox-tools", sandbox::tools),
+        ("sandbox-download", sandbox::download),
         ("session", session::run),
         ("console", console::run),
         ("workers", workers::run),

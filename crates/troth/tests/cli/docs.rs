@@ -47,7 +47,7 @@ fn every_rule_has_an_example_that_fires_and_a_near_miss_that_does_not() {
         };
         let project = |activities| {
             Project::with_flow(&around(activities))
-                .file("troth.yaml", "agents: { script: { command: [sh] } }")
+                .file("troth.yaml", "agents: { script: { command: [sh] } }\ncapabilities: { build: { class: write, command: [make] } }")
         };
         let code = i32::from(rule.severity() != Severity::Note);
         let findings = project(failing).json(code, &["check", "--strict"])["findings"].clone();
@@ -91,6 +91,18 @@ fn the_overnight_examples_are_sound() {
 }
 
 #[test]
+fn the_sandbox_examples_are_sound() {
+    let page = page("sandbox.md");
+    let [settings, flow] = yaml_blocks(&page)[..] else { panic!("it needs two examples") };
+    let policy = page.split("```cedar\n").nth(1).unwrap().split("```").next().unwrap();
+    let project =
+        Project::with_flow(flow).file("troth.yaml", settings).file("policy.cedar", policy);
+    project.troth(&["check", "--strict"]).exits(0);
+    assert_fits_schema("workflow", flow);
+    assert_fits_schema("project", settings);
+}
+
+#[test]
 fn every_command_and_flag_that_the_docs_name_exists() {
     let pages = fs::read_dir(repository().join("docs"))
         .unwrap()
@@ -107,7 +119,7 @@ fn every_command_and_flag_that_the_docs_name_exists() {
             .filter(|mention| seen.insert(mention.to_string()))
         {
             let words: Vec<_> = mention.split([' ', '[', ']']).collect();
-            let depth = if ["decision", "lane", "ledger", "token"].contains(&words[0]) {
+            let depth = if ["decision", "lane", "ledger", "policy", "token"].contains(&words[0]) {
                 words.len().min(2)
             } else {
                 1

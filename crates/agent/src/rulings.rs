@@ -18,6 +18,15 @@ const READING_PROGRAMS: [&str; 19] = [
     "cat", "cut", "diff", "echo", "file", "find", "grep", "head", "ls", "nl", "printf", "rg",
     "sed", "sort", "stat", "tail", "tr", "uniq", "wc",
 ];
+const WRITING_OPTIONS: [(&str, &str); 7] = [
+    ("find", "-delete"),
+    ("find", "-fprint"),
+    ("git", "--output"),
+    ("sed", "--in"),
+    ("sed", "-i"),
+    ("sort", "--out"),
+    ("sort", "-o"),
+];
 const READING_GIT: [&str; 8] =
     ["blame", "diff", "grep", "log", "ls-files", "rev-parse", "show", "status"];
 
@@ -102,7 +111,7 @@ impl Grants<'_> {
     /// A redirection is left to the walls, so that a line may try a path and go on.
     fn line(&self, names: &[&str], line: &str, is_for_files: bool, cwd: &Path) -> Vec<Act> {
         let (enclosure, read) = (self.enclosure, troth_shell::read(line));
-        let whole = |names| self.any(names, |_| false);
+        let whole = |names: &[&str]| self.any(names, |_| false);
         let command = |command: &Command| {
             let text = command.argv.join(" ");
             let is_free = command.is_wrapper
@@ -126,7 +135,10 @@ impl Grants<'_> {
                 if whole(names) { SHELL } else { &[] },
             ]
             .concat();
-            self.file(&names, &enclosure.resolve(cwd, &each.path), each.is_write)
+            let act = self.file(&names, &enclosure.resolve(cwd, &each.path), each.is_write);
+            let is_granted = each.is_known || whole(&names);
+            Act { is_uncertain: !each.is_known, ..act }
+                .refused(self.objection(is_granted, &each.path.to_string_lossy()))
         });
         read.commands.iter().map(command).chain(redirections).collect()
     }
@@ -153,7 +165,13 @@ impl Grants<'_> {
 }
 
 fn only_reads(Command { argv, .. }: &Command) -> bool {
+    let writes = |word: &String| {
+        WRITING_OPTIONS.iter().any(|(program, option)| {
+            argv.first().is_some_and(|name| name == program) && word.starts_with(option)
+        })
+    };
     match argv.as_slice() {
+        _ if argv.iter().any(writes) => false,
         [git, verb, ..] if git == "git" => READING_GIT.contains(&verb.as_str()),
         [program, ..] => READING_PROGRAMS.contains(&program.as_str()),
         [] => false,

@@ -11,7 +11,10 @@ use std::{
 use troth_plan::Value;
 use troth_sys::{Stop, process::Program};
 
-use crate::{Ending, Event, Harness, Parser, Reply, Step, Task, Trouble, TroubleKind, bill::Bill};
+use crate::{
+    Ending, Event, Harness, Parser, Reply, Step, Task, Trouble, TroubleKind, bill::Bill,
+    harness::is_troth_s,
+};
 
 const TICK: Duration = Duration::from_millis(250);
 /// A client that has nothing left to do may be silent for this long.
@@ -127,12 +130,7 @@ impl<'a> Watch<'a> {
             }
             News::Requesting(answer) => {
                 self.is_proxied = true;
-                if self.task.quarters.is_some() && !self.step.is_asking() {
-                    self.end_unruled(
-                        "did not take the settings that make it ask before it uses a tool"
-                            .to_owned(),
-                    );
-                }
+                self.demand_check_in();
                 let may_go = self.may_go_on();
                 self.open_requests += usize::from(may_go);
                 _ = answer.send(may_go);
@@ -158,6 +156,10 @@ impl<'a> Watch<'a> {
             Event::UsedTool { id, name } => {
                 tracing::debug!(tool = name, "the agent used a tool");
                 self.running_tools.insert(id);
+                // With a login, no request is seen, and this is the first sign of one.
+                if !is_troth_s(&name) && name != "mcp_tool_call" {
+                    self.demand_check_in();
+                }
             }
             Event::ToolEnded(id) => {
                 self.running_tools.remove(&id);
@@ -231,6 +233,12 @@ impl<'a> Watch<'a> {
             _ if silence > LINGER && self.step.has_submitted() => self.end(Ending::Finished),
             (_, Some(stall)) if silence > stall => self.end(Ending::of_stall(self.harness, stall)),
             _ => {}
+        }
+    }
+
+    fn demand_check_in(&mut self) {
+        if self.task.quarters.is_some() && self.verdict.is_none() && !self.step.is_asking() {
+            self.end_unruled("did not take the settings that make it ask, so it would run tools without a ruling".to_owned());
         }
     }
 

@@ -22,7 +22,8 @@ fn git_for(run: &Run, folder: &str) -> Result<Git, String> {
 /// Takes over what a sandbox has committed, and shows it what was done outside.
 pub(crate) fn synchronise(places: &Places) -> Result<(), String> {
     let copy = places.working_copy().filter(|_| places.is_sandboxed);
-    copy.and_then(|copy| PrivateGit::of(copy.path.as_ref())).map_or(Ok(()), |git| git.synchronise())
+    copy.and_then(|copy| PrivateGit::of(copy.path.as_ref()))
+        .map_or(Ok(()), |git| git.synchronise().map(drop))
 }
 
 fn branch(run: &str) -> String {

@@ -12,6 +12,8 @@ pub struct Act {
     pub args: Map,
     /// It is refused whatever the policy says.
     pub objection: Option<Objection>,
+    /// Its arguments may not be the true ones, so no policy that looks at them can be held to.
+    pub is_uncertain: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +52,7 @@ impl Act {
     }
 
     fn new(action: &'static str, args: Value) -> Self {
-        Self { action, args: value::into_map(args), objection: None }
+        Self { action, args: value::into_map(args), objection: None, is_uncertain: false }
     }
 }
 

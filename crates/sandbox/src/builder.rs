@@ -62,10 +62,20 @@ impl Builder<'_> {
         home::furnish(&mut self.walls, home, &kept.join("caches"), &mut needs.preparation)?;
         let protected: Vec<_> =
             self.sandbox.protect.iter().map(|path| files::normalise(&workdir.join(path))).collect();
-        match git {
-            Some(git) => git.show(&mut self.walls, !needs.is_read_only, &protected)?,
-            None => git::show_checkout(&mut self.walls, workdir, &kept.join("git-config"))?,
+        let checkout =
+            self.layout.worktree.as_deref().or_else(|| git::checkout_around(workdir, home));
+        match (git, checkout) {
+            (Some(git), _) => git.show(&mut self.walls, !needs.is_read_only, &protected)?,
+            (None, Some(checkout)) => {
+                git::show_checkout(&mut self.walls, checkout, &kept.join("git-config"))?
+            }
+            (None, None) => {}
         }
+        // Git run here later would obey a repository that was nearer than the real one.
+        let mut on_the_way = workdir
+            .ancestors()
+            .take_while(|folder| checkout.is_some_and(|checkout| *folder != checkout));
+        on_the_way.try_for_each(|folder| self.protect(&folder.join(".git"), false))?;
         protected.iter().try_for_each(|path| self.protect(path, false))?;
         self.layout.definition.iter().try_for_each(|path| self.protect(path, true))
     }
@@ -133,23 +143,26 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Of an absent path, the first part that is absent is held.
+    /// The folders on the way to an absent path are made, and stay writable.
     fn protect(&mut self, path: &Path, is_file: bool) -> Result<(), String> {
-        let first = path
-            .ancestors()
-            .take_while(|each| {
-                *each == path || each.symlink_metadata().is_err() || Placeholder::is_at(each)
-            })
-            .last();
-        let first = first.unwrap_or(path);
-        let folder = first.parent().and_then(|folder| folder.canonicalize().ok());
-        if folder.is_some_and(|folder| self.walls.access(&folder) == Access::Write) {
-            self.placeholders.extend(
-                Placeholder::hold(first, is_file && first == path)
-                    .map_err(cannot("protect", path))?,
-            );
+        let way: Vec<_> = path.ancestors().collect();
+        for each in way.into_iter().rev() {
+            let folder = each.parent().and_then(|folder| folder.canonicalize().ok());
+            if folder.is_none_or(|folder| self.walls.access(&folder) != Access::Write) {
+                continue;
+            }
+            if each.is_symlink() {
+                let [link, path] = [each, path].map(Path::display);
+                return Err(format!(
+                    "`{path}` cannot be protected, since the link `{link}` could be replaced; name its target instead"
+                ));
+            }
+            // The innermost has to go first.
+            let held = Placeholder::hold(each, is_file && each == path)
+                .map_err(cannot("protect", path))?;
+            self.placeholders.splice(..0, held);
         }
-        self.walls.protect(first);
+        self.walls.protect(path);
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ use std::{
 };
 
 use bytesize::ByteSize;
+use troth_gate::effect::Warnings;
 use troth_plan::{HostRule, Sandbox};
 use troth_sys::{
     OnDrop, Stop, files,
@@ -171,9 +172,11 @@ impl Enclosure {
         })
     }
 
-    /// Makes git inside and outside agree.
-    pub fn synchronise(&self) -> Result<(), String> {
-        self.git.as_ref().map_or(Ok(()), PrivateGit::synchronise)
+    /// Makes git inside and outside agree, and tells of work that is not on the run's branch.
+    pub fn synchronise(&self, warnings: &Warnings) -> Result<(), String> {
+        let told = self.git.iter().map(PrivateGit::synchronise).collect::<Result<Vec<_>, _>>()?;
+        told.into_iter().flatten().for_each(|warning| warnings.add(warning));
+        Ok(())
     }
 
     /// The limit, if a process was killed for passing it.

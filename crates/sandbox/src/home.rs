@@ -24,9 +24,15 @@ const CACHES: [&str; 7] = [
     "go/pkg",
 ];
 
-/// They say where packages come from.
-const SETTINGS: [&str; 5] =
-    [".cargo/config.toml", ".config/pip/pip.conf", ".npmrc", ".pip/pip.conf", ".tool-versions"];
+/// They say where packages come from, and the like.
+const SETTINGS: [&str; 6] = [
+    ".cargo/config.toml",
+    ".config/git/ignore",
+    ".config/pip/pip.conf",
+    ".npmrc",
+    ".pip/pip.conf",
+    ".tool-versions",
+];
 
 const VARIABLES: [&str; 10] = [
     "LANG",
@@ -88,7 +94,9 @@ pub(crate) fn variables(sandbox: &Sandbox, home: &Path) -> Vec<(OsString, OsStri
         .chain(installed::LOCATIONS)
         .chain(sandbox.env.iter().map(String::as_str));
     let kept = names.filter_map(|name| Some((name.into(), env::var_os(name)?)));
+    // The workspace is a mount of its own, perhaps below its repository.
     kept.chain([
+        ("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()),
         ("HOME".into(), home.into()),
         ("PATH".into(), path),
         ("SHELL".into(), "/bin/bash".into()),

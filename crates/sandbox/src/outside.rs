@@ -60,24 +60,28 @@ pub fn with_own_scripts(
 /// Keeps git from running hooks, and Python from importing what lies in the working directory.
 pub fn distrust(program: &mut Program, places: &Places) {
     git::turn_off_hooks(program);
-    let argv = program.argv();
+    let commands = troth_shell::read_argv(&program.argv()).commands;
+    // Where it has a script, Python looks beside that instead.
     let is_inline = |command: &Command| {
         command.name().starts_with("python")
-            && command.scripts().len()
-                <= usize::from(command.argv.first().is_some_and(|name| name.contains('/')))
+            && command
+                .scripts()
+                .iter()
+                .all(|script| command.argv.first().is_some_and(|name| name == script))
     };
-    if let Some(copy) = places.working_copy()
-        && troth_shell::read_argv(&argv).commands.iter().any(is_inline)
-    {
-        let own = program
-            .folder()
-            .strip_prefix(&copy.path)
-            .map_or(program.folder().to_owned(), |below| Path::new(&copy.original).join(below));
-        let earlier = program.variable("PYTHONPATH").filter(|earlier| !earlier.is_empty());
-        let folders = [own].into_iter().chain(earlier.iter().flat_map(std::env::split_paths));
-        program
-            .env("PYTHONSAFEPATH", "1")
-            .env("PYTHONPATH", std::env::join_paths(folders).unwrap_or_default());
+    match places.working_copy() {
+        None => _ = program.env("PYTHONSAFEPATH", "1"),
+        Some(copy) if commands.iter().any(is_inline) => {
+            let below = program.folder().strip_prefix(&copy.path);
+            let own = below
+                .map_or(program.folder().to_owned(), |below| Path::new(&copy.original).join(below));
+            let earlier = program.variable("PYTHONPATH").filter(|earlier| !earlier.is_empty());
+            let folders = [own].into_iter().chain(earlier.iter().flat_map(std::env::split_paths));
+            program
+                .env("PYTHONSAFEPATH", "1")
+                .env("PYTHONPATH", std::env::join_paths(folders).unwrap_or_default());
+        }
+        Some(_) => {}
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -17,11 +17,6 @@ pub(crate) struct Placeholder {
 }
 
 impl Placeholder {
-    pub(crate) fn is_at(path: &Path) -> bool {
-        let is_empty = || path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-        path.symlink_metadata().is_ok_and(|found| found.mode() & MARK != 0) && is_empty()
-    }
-
     /// A folder does for any path that nothing reads, and git does not see it. `None` where the real thing is there.
     pub(crate) fn hold(path: &Path, is_file: bool) -> io::Result<Option<Self>> {
         loop {
@@ -35,7 +30,7 @@ impl Placeholder {
                 false => DirBuilder::new().mode(0o755 | MARK).create(path),
             };
             match (made, path.symlink_metadata()) {
-                (_, Ok(found)) if found.is_symlink() || found.mode() & MARK == 0 => {
+                (_, Ok(found)) if found.is_symlink() || found.mode() & (MARK | 0o002) != MARK => {
                     return Ok(None);
                 }
                 (Err(error), Err(_)) if error.kind() != io::ErrorKind::AlreadyExists => {
@@ -60,11 +55,15 @@ impl Drop for Placeholder {
         let is_empty_file =
             self.path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0);
         if self.held.try_lock().is_ok() {
-            _ = if is_empty_file {
+            let removed = if is_empty_file {
                 fs::remove_file(&self.path)
             } else {
                 fs::remove_dir(&self.path)
             };
+            // It has become the real thing.
+            if let (Err(_), Ok(found)) = (removed, self.held.metadata()) {
+                _ = self.held.set_permissions(fs::Permissions::from_mode(found.mode() & !MARK));
+            }
         }
         // By hand, since a child that is being started shares the open file.
         _ = self.held.unlock();

@@ -40,6 +40,8 @@ pub struct Redirection {
     /// From the folder in which the line began.
     pub path: PathBuf,
     pub is_write: bool,
+    /// Nothing in its path is left for the shell to expand.
+    pub is_known: bool,
 }
 
 /// Reads a line as bash would.

@@ -8,6 +8,9 @@ use crate::{
 
 const SHELLS: [&str; 7] = ["bash", "sh", "dash", "ash", "ksh", "mksh", "zsh"];
 
+/// Stands for a folder that is not followed.
+const OLD_FOLDER: &str = "$OLDPWD";
+
 /// These run commands in ways that are not followed.
 const UNFOLLOWED: [&str; 20] = [
     "alias", "bind", "chroot", "compgen", "complete", "coproc", "csh", "enable", "fc", "fish",
@@ -127,6 +130,11 @@ impl Walk {
         };
         let operands = || arguments.iter().skip_while(|word| word.text.starts_with('-'));
         match name {
+            "popd" => {
+                self.cwd = OLD_FOLDER.into();
+                Role::Plain
+            }
+            "cd" if arguments.iter().any(|word| word.text == "-") => self.follow("popd", &[], None),
             "cd" | "pushd" => {
                 self.cwd = self.folder(operands().next().map_or("~", |folder| &folder.text));
                 Role::Plain

@@ -2,24 +2,23 @@
 
 use crate::{Command, runners};
 
-/// Each takes a script as its first operand, unless one of these options gives it its code.
-const INTERPRETERS: [(&str, &[&str]); 11] = [
-    ("python", &["-c", "-m"]),
-    ("node", &["-e", "-p", "--eval", "--print"]),
-    ("deno", &["eval"]),
-    ("bun", &["-e"]),
-    ("tsx", &["-e"]),
-    ("ruby", &["-e"]),
-    ("perl", &["-e", "-E", "-ne", "-pe"]),
-    ("php", &["-r"]),
-    ("lua", &["-e"]),
-    ("Rscript", &["-e"]),
-    ("source", &[]),
+/// Each takes a script as its first operand. Then come the options that give it its code instead, and those whose next
+/// word is only a setting.
+const INTERPRETERS: [(&str, &[&str], &[&str]); 11] = [
+    ("python", &["-c", "-m"], &["-W", "-X"]),
+    ("node", &["-e", "-p", "--eval", "--print"], &["-C", "--conditions"]),
+    ("deno", &["eval"], &["-c", "--config"]),
+    ("bun", &["-e"], &[]),
+    ("tsx", &["-e"], &["--tsconfig"]),
+    ("ruby", &["-e"], &["-I"]),
+    ("perl", &["-e", "-E", "-ne", "-pe"], &["-I"]),
+    ("php", &["-r"], &["-d"]),
+    ("lua", &["-e"], &[]),
+    ("Rscript", &["-e"], &[]),
+    ("source", &[], &[]),
 ];
 
-/// Interpreters' options whose next word is no script.
-const SETTINGS: [&str; 6] = ["-W", "-X", "-o", "-O", "-I", "-d"];
-/// And those whose next word is one, which runs before another.
+/// Their next word is a script that runs before another.
 const PRELOADS: [&str; 4] = ["-r", "--require", "--import", "--loader"];
 
 /// They run what the files of their folder say.
@@ -34,21 +33,32 @@ impl Command {
         let mut words = self.argv.iter().map(String::as_str);
         let mut scripts = Vec::from_iter(words.next().filter(|program| program.contains('/')));
         let name = self.name().trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
-        let inline = match INTERPRETERS.iter().find(|(each, _)| *each == name) {
-            Some((_, inline)) => *inline,
-            None if (runners::is_shell(name) && !self.is_wrapper) || self.name() == "." => &["-c"],
-            None if name == "awk" => {
-                return scripts
-                    .into_iter()
-                    .chain(words.skip_while(|word| *word != "-f").nth(1))
-                    .collect();
-            }
-            None => return scripts,
-        };
+        let (inline, settings): (&[_], &[_]) =
+            match INTERPRETERS.iter().find(|(each, ..)| *each == name) {
+                Some((_, inline, settings)) => (inline, settings),
+                None if (runners::is_shell(name) && !self.is_wrapper) || self.name() == "." => {
+                    (&["-c"], &[])
+                }
+                None if name == "awk" => {
+                    return scripts
+                        .into_iter()
+                        .chain(words.skip_while(|word| *word != "-f").nth(1))
+                        .collect();
+                }
+                None => return scripts,
+            };
         while let Some(word) = words.next().filter(|word| !inline.contains(word)) {
             match word {
-                _ if SETTINGS.contains(&word) => _ = words.next(),
-                _ if PRELOADS.contains(&word) => {
+                // As in `bash -euo pipefail`.
+                _ if runners::is_shell(name)
+                    && word.starts_with(['-', '+'])
+                    && !word.starts_with("--")
+                    && word.ends_with(['o', 'O']) =>
+                {
+                    _ = words.next()
+                }
+                _ if settings.contains(&word) => _ = words.next(),
+                _ if PRELOADS.contains(&word) && !runners::is_shell(name) => {
                     scripts.extend(words.next().filter(|file| file.contains('/')))
                 }
                 _ if word.starts_with('-')

@@ -1,6 +1,6 @@
 //! Goes through the syntax tree to every simple command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use brush_parser::{
     ParserOptions, Token,
@@ -273,11 +273,17 @@ impl Walk {
     }
 
     fn file(&mut self, written: &ast::Word, is_write: bool) {
-        let name = self.operand(written).text;
-        let path = self.folder(&name);
-        if !path.starts_with("/dev") || path.starts_with("/dev/shm") {
-            self.line.redirections.push(Redirection { path, is_write });
-        }
+        let name = self.operand(written);
+        let path = self.folder(&name.text);
+        let is_known = name.is_fixed() && !path.to_string_lossy().contains(['$', '`', '*', '?']);
+        let is_device = path
+            .parent()
+            .is_some_and(|folder| ["/dev", "/dev/fd"].map(Path::new).contains(&folder));
+        self.line.redirections.extend((!is_device).then_some(Redirection {
+            path,
+            is_write,
+            is_known,
+        }));
     }
 }
 

@@ -2,10 +2,7 @@
 
 use std::{fs, path::Path};
 
-use crate::{
-    OnDrop,
-    process::{Program, output_of},
-};
+use crate::process::{Program, output_of};
 
 /// The variables that tie git to one repository, as it sets them for its hooks. These are the ones
 /// that git itself drops before it enters a submodule, and two that a server's hooks get.
@@ -95,8 +92,9 @@ impl Git {
     /// Commits the working files on top of `HEAD`, and gives the commit. No branch moves, and the index is not touched.
     pub fn commit_aside(&self) -> Result<String, String> {
         let index = Path::new(&self.run(&["rev-parse", "--absolute-git-dir"])?).join("index");
-        let copy = index.with_extension("troth");
-        let _removed = OnDrop(|| _ = fs::remove_file(&copy));
+        let folder = tempfile::tempdir()
+            .map_err(|cause| format!("cannot make a temporary folder: {cause}"))?;
+        let copy = folder.path().join("index");
         copy_index(&index, &copy)?;
         let mut git = self.clone();
         git.0

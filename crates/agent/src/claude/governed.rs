@@ -118,8 +118,11 @@ impl Governed for ClaudeCode {
                     .for_each(|name| inside.set(name, NO_KEY));
                 inside.provider = Some(Provider { credentials: credentials(&outside), ..provider });
             }
+            None if CLOUDS.iter().any(|name| setting(&outside, name).is_some()) => {
+                pass(&mut inside, &CLOUDS)
+            }
             None => {
-                pass(&mut inside, &[&CLOUDS[..], &[BASE_URL, LOGIN]].concat());
+                pass(&mut inside, &[BASE_URL, LOGIN]);
                 let url = setting(&outside, BASE_URL).unwrap_or_else(|| USUAL_URL.to_owned());
                 inside.take_login(
                     Some(home.join(".credentials.json")),

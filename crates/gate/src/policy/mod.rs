@@ -75,6 +75,16 @@ impl Policy {
         &self.digest
     }
 
+    /// Whether some policy is about this action by its name.
+    pub fn names(&self, action: &str) -> bool {
+        let mut named = self
+            .policies
+            .iter()
+            .flat_map(PolicySet::policies)
+            .flat_map(|policy| policy.entity_literals());
+        named.any(|uid| uid.type_name().basename() == "Action" && uid.id().unescaped() == action)
+    }
+
     pub fn roles(&self, name: &str) -> &[String] {
         self.roles.get(name).map_or(&[], Vec::as_slice)
     }

@@ -9,8 +9,8 @@ use miette::Diagnostic;
 use serde_json::json;
 use strum::VariantNames;
 use troth_plan::{
-    Capability, Class, Declarations, Finding, Map, Project, Rule, SourceFile, Span, Type, Value,
-    limits::DATA_DEPTH, own_tools, suggest,
+    Capability, Class, Declarations, Finding, Map, Project, Rule, Severity, SourceFile, Span, Type,
+    Value, limits::DATA_DEPTH, own_tools, suggest,
 };
 
 pub(super) fn findings(
@@ -49,6 +49,7 @@ pub(super) fn findings(
     findings.dedup_by_key(|finding| finding.span);
     findings.extend(misspelt_roles(project, file, policies));
     findings.extend(unheld_approvers(project, file, policies));
+    findings.extend(misspelt_approvers(file, policies));
     findings
 }
 
@@ -91,6 +92,24 @@ fn misspelt_roles(project: &Project, file: &SourceFile, policies: &PolicySet) ->
         )
     };
     named.iter().filter(|role| !held.contains(role)).filter_map(slip).collect()
+}
+
+/// Cedar takes any annotation, so with a slip anyone could approve.
+fn misspelt_approvers(file: &SourceFile, policies: &PolicySet) -> Vec<Finding> {
+    let keys: BTreeSet<_> =
+        policies.policies().flat_map(|policy| policy.annotations()).map(|(key, _)| key).collect();
+    let slip = |key: &str| {
+        let help = suggest::did_you_mean(key, ["approvers"]).filter(|_| key != "approvers")?;
+        let span = Span::new(
+            file.id,
+            file.text.find(&format!("@{key}")).map(|at| at..at + key.len() + 1)?,
+        );
+        let finding =
+            Finding::new(Rule::UnknownName, span, format!("`@{key}` means nothing to Troth"))
+                .help(help);
+        Some(Finding { severity: Severity::Note, ..finding })
+    };
+    keys.into_iter().filter_map(slip).collect()
 }
 
 /// Nobody could answer such an approval, until the role is granted.

@@ -84,6 +84,9 @@ impl Turn<'_> {
             let mut call = self.call_of(act, doer, run.sandbox(site));
             let is_counted = doer.agent.is_some() || act.action != builtin::HOST_RUN;
             let left = left.get_mut(act.action).filter(|_| is_counted);
+            let unknowable = (act.is_uncertain && policy.names(act.action)).then(|| {
+                "the policy rules on paths, and this one cannot be known; write it out".to_owned()
+            });
             let circumstances = Circumstances {
                 principal: call.principal(&run.start.principal),
                 workflow: &run.start.workflow,
@@ -91,7 +94,8 @@ impl Turn<'_> {
                 out_of_scope: act
                     .objection
                     .as_ref()
-                    .map(|objection| self.secrets.mask(&objection.reason).into_owned()),
+                    .map(|objection| self.secrets.mask(&objection.reason).into_owned())
+                    .or(unknowable),
                 calls_left: left.map(|left| std::mem::replace(left, left.saturating_sub(1))),
                 is_approved: run.is_approved(site, &call),
             };

@@ -77,7 +77,7 @@ pub(super) fn drop_caches(run: &Run) {
 
 pub(super) fn cannot_start(sandbox: &Sandbox, cause: &str) -> Outcome {
     Outcome::Stalled(format!(
-        "the sandbox `{}` cannot start: {cause}; then run `troth resume`",
+        "the sandbox `{}` cannot start: {cause}; then run `troth resume`, or after an edit to `troth.yaml`, `troth cancel` and `troth retry`",
         sandbox.name
     ))
 }
@@ -116,15 +116,21 @@ pub(super) fn run_command(
     let ended = enclosure.serve_during(&|act| connections.judge(act), || {
         command::feed(&program, permit.args(), ok, Setting { bounds: &bounds, ..at.setting })
     });
-    Ok(match (connections.cut.into_inner().transpose()?, enclosure.synchronise(), ended) {
-        (_, Err(cause), _) => FailureKind::Denied.failure(cause).into(),
-        (Some(call), ..) => Outcome::Unapproved(Box::new(call)),
-        (.., Ok(output)) => Outcome::Done(output),
-        (.., Err(mut failure)) => {
-            explain(&enclosure, &mut failure);
-            failure.into()
-        }
-    })
+    Ok(
+        match (
+            connections.cut.into_inner().transpose()?,
+            enclosure.synchronise(at.setting.warnings),
+            ended,
+        ) {
+            (_, Err(cause), _) => FailureKind::Denied.failure(cause).into(),
+            (Some(call), ..) => Outcome::Unapproved(Box::new(call)),
+            (.., Ok(output)) => Outcome::Done(output),
+            (.., Err(mut failure)) => {
+                explain(&enclosure, &mut failure);
+                failure.into()
+            }
+        },
+    )
 }
 
 struct Connections<'a> {

@@ -55,17 +55,24 @@ fn what_is_protected_cannot_be_written_swapped_or_created() {
     }
     let script = r#"
         try() { if "$@" >/dev/null 2>&1; then echo yes; else echo no; fi; }
-        try touch src/tests/new; try mv src/tests src/old; try mv src old; try mkdir -p .github/workflows
+        try touch src/tests/new; try mv src/tests src/old; try mv src old; try touch .github/workflows/ci.yml
         try touch flow.troth.yaml; try rm troth.yaml; try touch .git/hooks/pre-commit; try git commit --allow-empty -m x
         try unshare --user true; try grep hunter2 .git/config
-        try perl -e 'rename "src/a", "lib/a" or die'; try git log
+        try perl -e 'rename "src/a", "lib/a" or die'; try git log; try touch .github/OWNERS
         "#;
     let project = boxed("", "protect: [src/tests/, .github/workflows]", script);
     let project = project.file("src/tests/t", "").file("src/a", "").file("lib/b", "");
     project.commit("first");
     project.git(&["remote", "add", "origin", "https://ana:hunter2@git.example/a"]);
-    assert_eq!(said(&project.run(Completed)).join(" "), "no no no no no no no no no no yes yes");
-    assert!(!project.root.join(".github").exists());
+    assert_eq!(
+        said(&project.run(Completed)).join(" "),
+        "no no no no no no no no no no yes yes yes"
+    );
+    assert!(!project.root.join(".github/workflows").exists());
+
+    fs::rename(project.root.join("src/tests"), project.root.join("moved")).unwrap();
+    symlink("../moved", project.root.join("src/tests")).unwrap();
+    assert_has(project.run(Waiting)["error"].clone(), "could be replaced");
 }
 
 #[test]

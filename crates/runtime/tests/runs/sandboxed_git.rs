@@ -146,3 +146,59 @@ fn a_capability_runs_no_hook_and_with_no_worktree_its_script_is_read_only() {
     project.run(Completed);
     assert_eq!(project.git(&["log", "-1", "--format=%s"]), "saved");
 }
+
+#[test]
+fn a_merge_may_span_activities_and_work_on_the_side_is_kept() {
+    if !has_bubblewrap() {
+        return;
+    }
+    let activity = |script: &str, next| json!({ "steps": [{ "id": "s", "run": ["sh", "-ec", script] }], "next": next });
+    let one = "git checkout -qb feat; touch f; git add f; git commit -qm aside; git checkout -q -; git gc -q; git merge side || true";
+    let activities = json!({ "one": activity(one, "two"), "two": activity("echo both > a; git add a; git commit -qm merged; git rev-parse feat", "end") });
+    let flow = json!({ "workflow": "flow", "workspace": "worktree", "sandbox": "workspace", "start": "one", "activities": activities });
+    let project = Project::with_flow(&flow.to_string()).file("a", "first");
+    project.commit("first");
+    project.git(&["checkout", "-qb", "side"]);
+    let project = project.file("a", "side").file("b", "side");
+    project.commit("side");
+    project.git(&["checkout", "-q", "-"]);
+    project.write("a", "trunk");
+    project.commit("trunk");
+    let run = project.run(Completed);
+    assert_eq!(project.git(&["show", &format!("{}:b", branch(&run))]), "side");
+    assert_has(run["warnings"][0].clone(), "`feat` has work that is not on the run's branch");
+    assert_eq!(
+        project.git(&["log", "-1", "--format=%s", &format!("refs/troth-aside/{}/feat", id(&run))]),
+        "aside"
+    );
+}
+
+#[test]
+fn the_repository_s_hooks_and_filters_work_inside() {
+    if !has_bubblewrap() {
+        return;
+    }
+    let script = "echo hello > s.key; git add s.key; git commit -qm x; git show :s.key";
+    let project =
+        boxed("workspace: worktree", "", script).file(".gitattributes", "*.key filter=upper");
+    project.commit("first");
+    project.git(&["config", "filter.upper.clean", "tr a-z A-Z"]);
+    std::fs::copy("/bin/false", project.root.join(".git/hooks/pre-commit")).unwrap();
+    let run = project.run(Completed);
+    assert_eq!(
+        (said(&run), project.git(&["rev-list", "--count", &branch(&run)])),
+        (vec!["HELLO"], "1".to_owned())
+    );
+}
+
+#[test]
+fn below_its_repository_git_can_look_and_no_nearer_one_can_be_made() {
+    if !has_bubblewrap() {
+        return;
+    }
+    let project = boxed("", "", "git log --format=%s; git init -q 2>/dev/null || echo refused");
+    project.git(&["init", "--quiet", ".."]);
+    project.git(&["-C", "..", "commit", "--quiet", "--allow-empty", "--message", "outer"]);
+    assert_eq!(said(&project.run(Completed)), ["outer", "refused"]);
+    assert!(!project.root.join(".git").exists());
+}

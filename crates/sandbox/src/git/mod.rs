@@ -1,5 +1,7 @@
 //! Git inside a sandbox. The repository itself is never written there.
 
+mod inward;
+mod outward;
 mod private;
 
 use std::{
@@ -26,7 +28,8 @@ impl Folders {
         let entry = checkout.join(".git");
         let kind = entry.symlink_metadata().ok()?.file_type();
         if !kind.is_file() {
-            return kind.is_dir().then(|| Self { own: entry.clone(), common: entry });
+            return (kind.is_dir() && entry.join("HEAD").exists())
+                .then(|| Self { own: entry.clone(), common: entry });
         }
         let named = |folder: &Path, file: &str| {
             let text = fs::read_to_string(folder.join(file)).ok()?;
@@ -46,6 +49,14 @@ pub fn folders_for_commits(worktree: &Path) -> Vec<PathBuf> {
     Folders::of(worktree).into_iter().flat_map(all).filter(|folder| folder.exists()).collect()
 }
 
+/// The checkout that holds a folder, unless it also holds the home.
+pub(crate) fn checkout_around<'f>(folder: &'f Path, home: &Path) -> Option<&'f Path> {
+    folder
+        .ancestors()
+        .take_while(|each| !home.starts_with(each))
+        .find(|each| Folders::of(each).is_some())
+}
+
 /// In the project's own checkout, git can only look. `spare` is a file that the sandbox cannot write.
 pub(crate) fn show_checkout(
     walls: &mut Walls,
@@ -54,6 +65,7 @@ pub(crate) fn show_checkout(
 ) -> Result<(), String> {
     walls.protect(&checkout.join(".git"));
     let Some(Folders { common, .. }) = Folders::of(checkout) else { return Ok(()) };
+    walls.show(&checkout.join(".git"));
     walls.show(&common);
     let file = common.join("config");
     let settings = file

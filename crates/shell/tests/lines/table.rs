@@ -121,6 +121,12 @@ fn a_cd_lasts_to_the_end_of_its_shell() {
     assert_eq!(["x", "y", "z", "w"].map(folder), ["a/b", "a", "a/d", "/e"].map(Path::new));
     let files = line.redirections.iter().map(|each| (each.path.to_str().unwrap(), each.is_write));
     assert_eq!(Vec::from_iter(files), [("a/b/f", true), ("~/g", false), ("/e/h", true)]);
+    assert!(line.redirections.iter().all(|each| each.is_known));
+    for unknown in
+        ["a > $f", "cd $d; a > f", "pushd d; popd; a > f", "cd d; cd -; a > f", "a > m*/f"]
+    {
+        assert!(!read(unknown).redirections[0].is_known, "{unknown}");
+    }
 }
 
 #[test]
@@ -154,7 +160,7 @@ fn a_line_that_is_too_deep_or_too_long_is_opaque() {
 #[test]
 fn the_scripts_of_a_command_are_known() {
     let line = read(
-        "./a.sh x; python3.11 -X dev b.py y; node -r ./c.js d.js z; sh -e e.sh; python -m f; cat g.sh; sh -c '. h'",
+        "./a.sh x; python3.11 -X dev -I -O b.py y; node -r ./c.js d.js z; bash -euo pipefail e.sh; python -m f; cat g.sh; sh -c '. h'",
     );
     let scripts: Vec<_> = line.commands.iter().flat_map(|command| command.scripts()).collect();
     assert_eq!(scripts, ["./a.sh", "b.py", "./c.js", "d.js", "e.sh", "h"]);

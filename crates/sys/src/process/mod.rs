@@ -23,6 +23,7 @@ pub use self::{
     starter::{Address, Preparation, Starter},
     supervised::{Exit, Pipes, Stream, Supervised},
 };
+use crate::Bounds;
 
 /// The time between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -51,6 +52,14 @@ pub fn find_program(program: &str, workdir: &Path) -> Option<PathBuf> {
 
 /// Runs a helper to its end, and gives its trimmed output or its complaint.
 pub fn output_of(program: &Program) -> Result<String, String> {
+    output_under(program, &Bounds::until(Vec::new()))
+}
+
+pub fn output_within(program: &Program, timeout: Duration) -> Result<String, String> {
+    output_under(program, &Bounds::new(timeout, Vec::new()))
+}
+
+fn output_under(program: &Program, bounds: &Bounds) -> Result<String, String> {
     let (mut out, mut err) = (Vec::new(), Vec::new());
     let keep = |stream, bytes: &[u8]| match stream {
         Stream::Out => out.extend(bytes),
@@ -58,8 +67,12 @@ pub fn output_of(program: &Program) -> Result<String, String> {
     };
     let exit = program
         .spawn()
-        .and_then(|process| process.finish(&[], &crate::Bounds::until(Vec::new()), keep))
+        .and_then(|process| process.finish(&[], bounds, keep))
         .map_err(|error| format!("cannot run `{}`: {error}", program.name()))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-    if exit == Exit::Code(0) { Ok(text(&out)) } else { Err(text(&err)) }
+    match exit {
+        Exit::Code(0) => Ok(text(&out)),
+        Exit::Halted(_) => Err("it did not end in time".to_owned()),
+        _ => Err(text(&err)),
+    }
 }

@@ -249,7 +249,8 @@ fn harness_tools_are_enforced_with_their_patterns() {
     for harness in both("Read", "", "").iter().filter(|harness| !harness.is_claude) {
         let run = harness.work(
             0,
-            ["sed s/ep/EP/ kept", "sed -i d kept", "touch made"].map(|line| harness.shell(line)),
+            ["sed s/ep/EP/ kept", "sed 'w made' kept", "touch made"]
+                .map(|line| harness.shell(line)),
         );
         assert_has(harness.told(), "kEPt");
         assert_eq!(
@@ -287,6 +288,19 @@ fn an_approval_parks_the_run_and_covers_one_use_also_in_a_sub_agent() {
         );
         assert_has(harness.told(), "Count sheep.");
         harness.assert_all_was_judged(&run);
+    }
+}
+
+#[test]
+fn a_policy_on_paths_binds_redirections_and_refuses_those_that_cannot_be_known() {
+    let policy = r#"forbid (principal, action == Action::"host.write", resource) when { context.args.path == "kept" };"#;
+    for harness in both("Bash", "", policy) {
+        let lines = ["mkdir d; cd d && echo > ../kept", "f=kept; echo > $f", "echo > /dev/null"];
+        let run = harness.work(0, lines.map(|line| harness.shell(line)));
+        assert_eq!(
+            (is_untouched(&run), refused(&run, "path")),
+            (true, vec!["kept".to_owned(), "$f".to_owned()])
+        );
     }
 }
 

@@ -174,7 +174,7 @@ impl Surroundings<'_> {
             enclosure.serve_during(&|act| own.connect(act), || work(Some(&own)))
         });
         enclosure
-            .synchronise()
+            .synchronise(self.launcher.setting.warnings)
             .unwrap_or_else(|cause| tools.fail(FailureKind::Denied.failure(cause)));
         done
     }

@@ -211,7 +211,11 @@ impl<'a> StepTools<'a> {
             )
         });
         // The call may push what the agent has committed, or fetch what it is to work on.
-        worktree::synchronise(&places).map_err(Error::Denied)?;
+        let synchronise = || {
+            worktree::synchronise(&places)
+                .inspect_err(|cause| self.fail(FailureKind::Denied.failure(cause)))
+        };
+        synchronise().map_err(Error::Denied)?;
         let refused = |seq, reason: &str| {
             Error::Denied(format!(
                 "{} (action {})",
@@ -291,8 +295,7 @@ impl<'a> StepTools<'a> {
         let result = reply(&trace);
         let finished = Command::FinishCall { site: at.site.clone(), trace };
         turn.transact(|journal| journal.apply(&finished, turn.now()))?;
-        worktree::synchronise(&places)
-            .unwrap_or_else(|cause| self.fail(FailureKind::Denied.failure(cause)));
+        _ = synchronise();
         result
     }
 

@@ -68,7 +68,15 @@ impl CheckReport {
                     result => result?,
                 });
             }
-            if files.is_empty() && report.parts.len() == before {
+            let is_empty = files.is_empty() && report.parts.len() == before;
+            // Where workflow-server's later revisions keep it.
+            if let Some((root, None)) = is_empty
+                .then(|| corpus::locate(&path.join("corpus")))
+                .flatten()
+                .filter(|_| !path.join(PROJECT_FILE).exists())
+            {
+                report.parts.push(examine_corpus(Snapshot::live(root), None));
+            } else if is_empty {
                 let project = [path.clone(), path.join(PROJECT_FILE)]
                     .into_iter()
                     .find(|file| is_project(file))
@@ -144,11 +152,12 @@ fn examine_corpus(snapshot: Snapshot, only: Option<String>) -> Part {
     let ids = only.map_or_else(|| corpus.ids(), |id| vec![id]);
     let (plans, findings): (Vec<_>, Vec<_>) =
         ids.into_par_iter().with_max_len(1).map(examine).unzip();
-    Part {
-        examined: Examined::new(&corpus.into_snapshot(), findings.into_iter().flatten().collect()),
-        plans,
-        project,
-    }
+    let mut refusals = plans
+        .iter()
+        .filter(|plan| plan.is_partial)
+        .filter_map(|plan| corpus.later_dialect(&plan.name));
+    let findings = refusals.next().map_or_else(|| findings.concat(), |refusal| vec![refusal]);
+    Part { examined: Examined::new(&corpus.into_snapshot(), findings), plans, project }
 }
 
 /// The drafts under the paths that a snapshot at `root` knows them by.

@@ -6,21 +6,14 @@ use troth_lane::{Declared, Problem};
 use troth_load::{ReadError, snapshot::read_text};
 use troth_plan::{Definition, EffectKind, Finding};
 
-use crate::{Error, Result};
+use crate::Result;
 
-/// With a `repository`, the commit is looked at too.
-pub fn declare(file: &Path, commit: Option<&str>, repository: Option<&Path>) -> Result<Declared> {
-    let mut declared = match read_text(file) {
-        Ok(text) => Declared::read(&file.to_string_lossy(), &text, commit),
-        Err(error @ ReadError::Io { .. }) => return Err(error.into()),
-        Err(error) => Declared::unreadable(error.to_string()),
-    };
-    if let Some(repository) = repository {
-        let problems = troth_lane::check_candidate(&declared, repository)
-            .map_err(Error::io("read", repository))?;
-        declared.problems.extend(problems);
+pub fn declare(file: &Path, commit: Option<&str>) -> Result<Declared> {
+    match read_text(file) {
+        Ok(text) => Ok(Declared::read(&file.to_string_lossy(), &text, commit)),
+        Err(error @ ReadError::Io { .. }) => Err(error.into()),
+        Err(error) => Ok(Declared::unreadable(error.to_string())),
     }
-    Ok(declared)
 }
 
 /// A step's declaration, as its run pinned it.
@@ -39,13 +32,18 @@ pub(crate) fn findings(definition: &Definition) -> Vec<Finding> {
         {
             let EffectKind::Lane { declaration } = &effect.kind else { continue };
             let given = effect.args.iter().find(|argument| argument.name == "commit");
+            let own = pinned_declaration(definition, &declaration.name, None);
             // Any commit will do in place of one that is known only at run time.
             let commit = given.map(|given| {
                 given
                     .value
                     .constant()
                     .and_then(|fixed| fixed.as_str().map(str::to_owned))
-                    .unwrap_or_else(|| "0".repeat(40))
+                    .unwrap_or_else(|| {
+                        own.commit()
+                            .filter(|_| own.problems.is_empty())
+                            .map_or_else(|| "0".repeat(40), str::to_owned)
+                    })
             });
             for Problem { id, message } in
                 pinned_declaration(definition, &declaration.name, commit.as_deref()).problems

@@ -27,9 +27,11 @@ pub fn audit(
             }
         }
     }
+    if report.counter("actor_rows") == 0 && report.gaps.is_empty() {
+        report.gaps.push("nothing could be checked: no write in the session belongs to an activity of its workflow".to_owned());
+    }
     report
 }
-
 fn check(session: &Value, plan: &Plan, is_over: bool, report: &mut Report) {
     let violation = |index, kind, action: &str, detail| Violation {
         index,

@@ -8,6 +8,8 @@ mod midway;
 mod rules;
 mod typing;
 
+use std::collections::HashMap;
+
 use troth_plan::{Definition, Finding, Plan, Project, Type};
 
 pub use self::midway::unset_from;
@@ -43,11 +45,13 @@ pub fn plan(plan: &Plan, project: &Project) -> Vec<Finding> {
 }
 
 /// The type of the first value that a `set` or a `collect` gives each variable.
-pub fn assigned_types<'a>(
-    plan: &'a Plan,
-    project: &'a Project,
-) -> std::collections::HashMap<&'a str, Type> {
+pub fn assigned_types<'a>(plan: &'a Plan, project: &'a Project) -> HashMap<&'a str, Type> {
     typing::check(&context::Context::new(plan, project), &mut context::Report::default()).assigned
+}
+
+/// The type that its uses need each undeclared variable to have.
+pub fn needed_types<'a>(plan: &'a Plan, project: &'a Project) -> HashMap<&'a str, Type> {
+    typing::check(&context::Context::new(plan, project), &mut context::Report::default()).needed
 }
 
 /// Checks the agents and capabilities of a project.

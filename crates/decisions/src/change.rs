@@ -1,14 +1,122 @@
 //! Makes an option's change to a copy of the files, and holds it to what the person was shown.
 
+use std::collections::BTreeSet;
+
 use json_patch::{Patch, PatchOperation};
 use similar::TextDiff;
-use troth_load::{edit, snapshot, yaml};
-use troth_plan::{FileId, Value, value::below};
+use troth_load::{discover, edit, snapshot, yaml};
+use troth_plan::{FileId, Value};
 
-use crate::{Files, Fixer, merge::merge};
+use crate::{Action, Edit, FileEdit, Files, merge::merge, scope::Scope};
 
-/// The workflow's text with a patch that was proposed against the text `base`.
-pub fn patched(base: &str, now: &str, patch: &Patch) -> Result<String, String> {
+/// Turns the names in a proposal into paths from the project's folder.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    /// The workflow's file.
+    pub entry: &'a str,
+    /// Where that was when the names were written.
+    pub origin: &'a str,
+}
+
+impl Names<'_> {
+    pub fn of(self, name: &str) -> String {
+        Some(snapshot::beside(self.origin, name))
+            .filter(|path| path != self.origin)
+            .unwrap_or_else(|| self.entry.to_owned())
+    }
+}
+
+impl Action {
+    /// The files that it may change, the workflow's own among them.
+    pub fn files(&self, names: Names<'_>) -> BTreeSet<String> {
+        match self {
+            Self::DirectApply { patch, files, .. } => {
+                let own = (!patch.is_empty()).then(|| names.entry.to_owned());
+                files.iter().map(|each| names.of(&each.file)).chain(own).collect()
+            }
+            Self::TargetedFixer { fixer, .. } => Scope::new(fixer, names).files(),
+            Self::Prose | Self::NoChange | Self::ExternalWait { .. } | Self::Revert { .. } => {
+                BTreeSet::new()
+            }
+        }
+    }
+
+    pub fn may_change_schedule(&self, names: Names<'_>) -> bool {
+        let is_about = |pointer: &str| {
+            pointer.split('/').nth(1).is_none_or(|key| ["", "schedule"].contains(&key))
+        };
+        match self {
+            Self::DirectApply { patch, files, .. } => {
+                patch.iter().flat_map(touched).any(is_about)
+                    || files.iter().any(|each| is_workflow(&each.file))
+            }
+            Self::TargetedFixer { fixer, .. } => Scope::new(fixer, names)
+                .parts
+                .iter()
+                .any(|(file, pointer)| is_workflow(file) && is_about(pointer)),
+            Self::Revert { .. } => true,
+            Self::Prose | Self::NoChange | Self::ExternalWait { .. } => false,
+        }
+    }
+}
+
+pub(crate) fn is_workflow(file: &str) -> bool {
+    discover::is_kind(file.as_ref(), discover::WORKFLOW)
+}
+
+pub(crate) fn is_yaml(file: &str) -> bool {
+    discover::is_kind(file.as_ref(), "")
+}
+
+/// The files `now`, with a patch that was proposed against the files `base`.
+pub fn edited(
+    patch: &Patch,
+    files: &[FileEdit],
+    names: Names<'_>,
+    base: &Files,
+    now: &Files,
+) -> Result<Files, String> {
+    let own = (!patch.is_empty()).then(|| (names.entry.to_owned(), Edit::Patch(patch.clone())));
+    let mut after = now.clone();
+    for (path, edit) in
+        own.into_iter().chain(files.iter().map(|each| (names.of(&each.file), each.edit.clone())))
+    {
+        let [was, is] = [base, &after].map(|files| files.get(&path).map_or("", String::as_str));
+        let within = |fault: String| {
+            if path == names.entry { fault } else { format!("in `{path}`, {fault}") }
+        };
+        let new = match edit {
+            Edit::Patch(_) if !is_yaml(&path) => {
+                return Err(format!("`{path}` is not YAML, so it has no `path`; use `old`"));
+            }
+            Edit::Patch(patch) => Some(patched(was, is, &patch).map_err(within)?),
+            Edit::Substitute { old, new } => match is.matches(&old).count() {
+                1 => Some(is.replacen(&old, &new, 1)),
+                _ if was != is => return Err(stale(&path)),
+                count => {
+                    return Err(format!(
+                        "`{path}` holds the `old` text {count} times, and must hold it once"
+                    ));
+                }
+            },
+            Edit::Write(_) | Edit::Remove if base.get(&path) != now.get(&path) => {
+                return Err(stale(&path));
+            }
+            Edit::Write(text) => Some(text),
+            Edit::Remove if !now.contains_key(&path) => {
+                return Err(format!("there is no `{path}` to remove"));
+            }
+            Edit::Remove => None,
+        };
+        _ = match new {
+            Some(text) => after.insert(path, text),
+            None => after.remove(&path),
+        };
+    }
+    if after == *now { Err("the patch changes nothing".to_owned()) } else { Ok(after) }
+}
+
+fn patched(base: &str, now: &str, patch: &Patch) -> Result<String, String> {
     let (before, current) = (parse(base)?, parse(now)?);
     let mut wanted = before.clone();
     json_patch::patch(&mut wanted, patch)
@@ -33,6 +141,12 @@ pub fn patched(base: &str, now: &str, patch: &Patch) -> Result<String, String> {
         return Err(stale(pointer));
     }
     let merged = merge(&before, &current, &wanted).map_err(|pointer| stale(&pointer))?;
+    // A file with nothing but comments gets a map to add to.
+    let now = if yaml::parse_text(FileId::default(), now).0.is_null() {
+        &format!("{now}\n{{}}\n").trim_start().to_owned()
+    } else {
+        now
+    };
     edit::reshape(now, &merged)
         .ok_or_else(|| "the patch cannot be made without losing the file's comments".to_owned())
 }
@@ -52,115 +166,33 @@ fn passes_list(document: &Value, pointer: &str) -> bool {
         .any(|(end, _)| document.pointer(&pointer[..end]).is_some_and(Value::is_array))
 }
 
-fn stale(part: &str) -> String {
+pub(crate) fn stale(part: &str) -> String {
     format!("it is stale: `{part}` has changed since it was proposed")
 }
 
-fn parse(text: &str) -> Result<Value, String> {
+/// An empty file is an empty map.
+pub(crate) fn parse(text: &str) -> Result<Value, String> {
     let (root, faults) = yaml::parse_text(FileId::default(), text);
     faults.first().map_or_else(
-        || Ok(root.to_value()),
-        |fault| Err(format!("the workflow is not valid YAML: {}", fault.message)),
+        || Ok(if root.is_null() { Value::Object(Default::default()) } else { root.to_value() }),
+        |fault| Err(format!("the file is not valid YAML: {}", fault.message)),
     )
 }
 
-/// A fixer's scope, in the workflow whose own file is `entry`.
-pub struct Scope<'a> {
-    entry: &'a str,
-    pointers: Vec<&'a str>,
-    pub files: Vec<String>,
-}
-
-impl<'a> Scope<'a> {
-    pub fn new(fixer: &'a Fixer, entry: &'a str) -> Self {
-        let (pointers, files): (Vec<_>, Vec<_>) =
-            fixer.scope.iter().map(String::as_str).partition(|part| part.starts_with('/'));
-        Self {
-            entry,
-            pointers,
-            files: files.iter().map(|file| snapshot::beside(entry, file)).collect(),
-        }
-    }
-
-    pub fn check_fresh(&self, base: &Files, now: &Files) -> Result<(), String> {
-        let (before, current) = (self.document(base)?, self.document(now)?);
-        let pointer = self
-            .pointers
-            .iter()
-            .copied()
-            .find(|pointer| before.pointer(pointer) != current.pointer(pointer));
-        let file = self.files.iter().find(|file| base.get(*file) != now.get(*file));
-        pointer.or(file.map(String::as_str)).map_or(Ok(()), |part| Err(stale(part)))
-    }
-
-    /// Whether a fixer that turned `old` into `new` kept inside.
-    pub fn check_kept(&self, old: &Files, new: &Files) -> Result<(), String> {
-        let mut outside = Vec::new();
-        for path in old.keys().chain(new.keys().filter(|path| !old.contains_key(*path))) {
-            match (old.get(path), new.get(path)) {
-                (Some(before), Some(after)) if before == after || self.files.contains(path) => {}
-                (Some(_), Some(_)) if path == self.entry => self.differences(
-                    Some(&self.document(old)?),
-                    Some(&self.document(new)?),
-                    String::new(),
-                    &mut outside,
-                ),
-                _ => outside.push(path.clone()),
-            }
-        }
-        match outside.as_slice() {
-            [] if old == new => Err("the fixer changed nothing".to_owned()),
-            [] => Ok(()),
-            _ => Err(format!(
-                "the fixer changed {}, outside its scope",
-                troth_plan::suggest::list(outside)
-            )),
-        }
-    }
-
-    fn differences(
-        &self,
-        old: Option<&Value>,
-        new: Option<&Value>,
-        at: String,
-        outside: &mut Vec<String>,
-    ) {
-        let nothing = Value::Object(Default::default());
-        match (old.unwrap_or(&nothing), new.unwrap_or(&nothing)) {
-            _ if old == new
-                || self.pointers.iter().any(|pointer| pointer.trim_end_matches('/') == at) => {}
-            (Value::Object(before), Value::Object(after)) if before != after => {
-                for key in
-                    before.keys().chain(after.keys().filter(|key| !before.contains_key(*key)))
-                {
-                    self.differences(before.get(key), after.get(key), below(&at, key), outside);
-                }
-            }
-            (Value::Array(before), Value::Array(after)) if before.len() == after.len() => {
-                for (index, (before, after)) in before.iter().zip(after).enumerate() {
-                    self.differences(Some(before), Some(after), format!("{at}/{index}"), outside);
-                }
-            }
-            _ => outside.push(at),
-        }
-    }
-
-    fn document(&self, files: &Files) -> Result<Value, String> {
-        parse(files.get(self.entry).map_or("", String::as_str))
-    }
+/// The paths whose texts differ, or that only one side has.
+pub fn changed<'f>(old: &'f Files, new: &'f Files) -> impl Iterator<Item = &'f String> {
+    let all: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    all.into_iter().filter(|path| old.get(*path) != new.get(*path))
 }
 
 /// In unified form.
 pub fn diff(old: &Files, new: &Files) -> String {
-    let one = |(path, after): (&String, &String)| {
-        let before = old.get(path).filter(|before| *before != after)?;
-        Some(
-            TextDiff::from_lines(before, after)
-                .unified_diff()
-                .context_radius(2)
-                .header(path, path)
-                .to_string(),
-        )
+    let one = |path: &String| {
+        let [(from, before), (to, after)] =
+            [old, new].map(|files| files.get(path).map_or(("/dev/null", ""), |text| (path, text)));
+        let hunks =
+            TextDiff::from_lines(before, after).unified_diff().context_radius(2).to_string();
+        format!("--- {from}\n+++ {to}\n{hunks}")
     };
-    new.iter().filter_map(one).collect()
+    changed(old, new).map(one).collect()
 }

@@ -3,10 +3,13 @@
 pub mod change;
 pub mod impact;
 mod merge;
+pub mod permissions;
 mod proposal;
+mod scope;
+mod undo;
 pub mod validate;
 
-pub use self::proposal::*;
+pub use self::{proposal::*, scope::Scope, undo::Undo};
 
 /// Texts by their paths from the project's folder.
 pub type Files = std::collections::BTreeMap<String, String>;

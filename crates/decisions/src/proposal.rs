@@ -14,6 +14,9 @@ pub struct Proposal {
     pub workflow: String,
     pub question: String,
     pub options: Vec<Choice>,
+    /// The finding behind it, such as an issue's address.
+    #[serde(default)]
+    pub issue: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,15 +35,46 @@ pub struct Choice {
 pub enum Action {
     Prose,
     NoChange,
-    ExternalWait { reason: Option<String> },
-    DirectApply { patch: Patch, proof: Proof },
-    TargetedFixer { fixer: Fixer, proof: Proof },
+    ExternalWait {
+        reason: Option<String>,
+    },
+    DirectApply {
+        patch: Patch,
+        #[serde(default)]
+        files: Vec<FileEdit>,
+        proof: Proof,
+    },
+    TargetedFixer {
+        fixer: Fixer,
+        proof: Proof,
+    },
+    /// Undoes the decision of this id.
+    Revert {
+        of: String,
+        proof: Proof,
+    },
+}
+
+/// An operation of a patch that names a `file`, from the workflow's folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileEdit {
+    pub file: String,
+    pub edit: Edit,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    Patch(Patch),
+    Write(String),
+    Substitute { old: String, new: String },
+    Remove,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fixer {
     pub instruction: String,
-    /// JSON Pointers into the workflow, and paths of other files from the workflow's folder.
+    /// JSON Pointers into the workflow, and files from its folder, whole or as `file#/pointer`.
     pub scope: Vec<String>,
     pub using: Option<String>,
 }
@@ -60,7 +94,9 @@ impl Action {
     /// `None` for an action that edits nothing.
     pub fn proof(&self) -> Option<&Proof> {
         match self {
-            Self::DirectApply { proof, .. } | Self::TargetedFixer { proof, .. } => Some(proof),
+            Self::DirectApply { proof, .. }
+            | Self::TargetedFixer { proof, .. }
+            | Self::Revert { proof, .. } => Some(proof),
             Self::Prose | Self::NoChange | Self::ExternalWait { .. } => None,
         }
     }
@@ -79,7 +115,8 @@ const PROOF_KEYS: [&str; 5] =
 
 impl Proposal {
     pub fn read(reader: &Reader, root: &Node) -> Option<Self> {
-        let fields = reader.fields(root, "a decision", &["workflow", "question", "options"]);
+        let fields =
+            reader.fields(root, "a decision", &["workflow", "question", "options", "issue"]);
         let (workflow, question) = (
             reader.text(reader.require(&fields, "workflow")),
             reader.text(reader.require(&fields, "question")),
@@ -95,7 +132,12 @@ impl Proposal {
                 format!("two options have the id `{}`", repeated.id),
             ));
         }
-        Some(Self { workflow: workflow?, question: question?, options })
+        Some(Self {
+            workflow: workflow?,
+            question: question?,
+            options,
+            issue: reader.text(fields.get("issue")),
+        })
     }
 
     pub fn option(&self, id: &str) -> Option<&Choice> {
@@ -139,16 +181,26 @@ fn action(reader: &Reader, node: &Node) -> Option<Action> {
     }
     let action = match mode {
         "direct_apply" => {
-            let operation = |node: &Node| {
-                let parsed = serde_json::from_value(node.to_value());
-                reader.accept(
-                    node.span,
-                    parsed.map_err(|error| format!("this is no JSON Patch operation: {error}")),
-                )
-            };
-            let patch =
-                Patch(filled(reader, &fields, "patch").iter().filter_map(operation).collect());
-            Action::DirectApply { patch, proof: proof(reader, &fields) }
+            let (mut patch, mut files) = (Patch::default(), Vec::<FileEdit>::new());
+            for node in filled(reader, &fields, "patch") {
+                match (
+                    node.get("file").and_then(|file| reader.text(file)),
+                    reader.accept(node.span, edit(node)),
+                ) {
+                    (None, Some(Edit::Patch(operation))) => patch.0.extend(operation.0),
+                    (Some(file), Some(edit)) => {
+                        match (files.iter_mut().find(|earlier| earlier.file == file), edit) {
+                            (
+                                Some(FileEdit { edit: Edit::Patch(earlier), .. }),
+                                Edit::Patch(more),
+                            ) => earlier.0.extend(more.0),
+                            (_, edit) => files.push(FileEdit { file, edit }),
+                        }
+                    }
+                    _ => {}
+                }
+            }
+            Action::DirectApply { patch, files, proof: proof(reader, &fields) }
         }
         "targeted_fixer" => {
             let scope = filled(reader, &fields, "scope")
@@ -168,6 +220,23 @@ fn action(reader: &Reader, node: &Node) -> Option<Action> {
         reader.forbid(&fields, PROOF_KEYS, "applies only to a mode that edits the files");
     }
     Some(action)
+}
+
+/// With a `file` and no `path`, an operation is on that file's text.
+fn edit(node: &Node) -> Result<Edit, String> {
+    let text = |key| node.get(key).and_then(Node::as_str).map(str::to_owned);
+    if node.get("file").is_none() || text("path").is_some_and(|path| !path.is_empty()) {
+        let operation = serde_json::from_value(node.to_value());
+        return operation
+            .map(|operation| Edit::Patch(Patch(vec![operation])))
+            .map_err(|error| format!("this is no JSON Patch operation: {error}"));
+    }
+    match (text("op").as_deref(), text("old"), text("value")) {
+        (Some("remove"), None, None) => Ok(Edit::Remove),
+        (Some("add" | "replace"), None, Some(whole)) => Ok(Edit::Write(whole)),
+        (Some("replace"), Some(old), Some(new)) if !old.is_empty() => Ok(Edit::Substitute { old, new }),
+        _ => Err("a file with no `path` takes `remove`, `add` with a text as its `value`, or `replace` with that and perhaps `old`".to_owned()),
+    }
 }
 
 fn proof(reader: &Reader, fields: &Fields<'_>) -> Proof {

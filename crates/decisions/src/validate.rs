@@ -1,15 +1,20 @@
 //! Change validation: what differs between two versions, and what the new one has left behind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
-use troth_plan::{Activity, Definition, Plan, SourceFile, Sources, Span, StepKind, all_steps};
+use troth_plan::{
+    Activity, Definition, Map, Plan, SourceFile, Sources, Span, StepKind, Value, all_steps, value,
+};
 
 use crate::Proof;
 
 pub struct Version<'a> {
     pub definition: &'a Definition,
     pub digest: troth_plan::Digest,
+    pub tests: Sources,
+    /// Those that its steps run.
+    pub scripts: Sources,
 }
 
 /// The JSON keys here are a promise.
@@ -30,7 +35,9 @@ pub struct Receipt {
 #[derive(Debug, Serialize)]
 pub struct Change {
     pub activity: Option<String>,
-    pub part: &'static str,
+    /// Where the part is a key of this step.
+    pub step: Option<String>,
+    pub part: String,
     pub before: Option<String>,
     pub after: Option<String>,
 }
@@ -54,7 +61,6 @@ pub struct Mismatch {
 pub fn validate(
     old: &Version<'_>,
     new: &Version<'_>,
-    tests: &Sources,
     proof: &Proof,
     mut issues: Vec<String>,
 ) -> Receipt {
@@ -62,7 +68,7 @@ pub fn validate(
     // What did not load only seems to have been removed.
     let removed_names =
         if plan.is_partial { BTreeSet::new() } else { removed_names(&old.definition.plan, plan) };
-    let references = references(new.definition, tests, &removed_names, proof);
+    let references = references(new, &removed_names, proof);
     issues.extend(references.iter().map(|Reference { file, line, name }| {
         format!("{file}:{line}: `{name}` is still mentioned")
     }));
@@ -96,7 +102,12 @@ pub fn validate(
         new_digest: new.digest.clone(),
         changes: changes(old.definition, new.definition),
         removed_names,
-        scanned: sources.iter().chain(tests.iter()).map(|file| file.path.clone()).collect(),
+        scanned: sources
+            .iter()
+            .chain(new.tests.iter())
+            .chain(new.scripts.iter())
+            .map(|file| file.path.clone())
+            .collect(),
         references,
         read_mismatches,
         issues,
@@ -126,8 +137,7 @@ fn removed_names(old: &Plan, new: &Plan) -> BTreeSet<String> {
 }
 
 fn references(
-    definition: &Definition,
-    tests: &Sources,
+    Version { definition, tests, scripts, .. }: &Version<'_>,
     removed: &BTreeSet<String>,
     proof: &Proof,
 ) -> Vec<Reference> {
@@ -154,7 +164,11 @@ fn references(
         }));
     };
     for name in &proof.forbidden_references {
-        sources.iter().chain(tests.iter()).for_each(|file| search(file, name, &|_| true));
+        sources
+            .iter()
+            .chain(tests.iter())
+            .chain(scripts.iter())
+            .for_each(|file| search(file, name, &|_| true));
     }
     for name in removed.iter().filter(|name| !proof.allowed_references.contains(name)) {
         tests.iter().for_each(|file| search(file, name, &|_| true));
@@ -181,27 +195,40 @@ fn mentions<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = usize> {
 
 fn changes(old: &Definition, new: &Definition) -> Vec<Change> {
     let mut changes = Vec::new();
-    let mut note = |activity: Option<&String>, part, before: Option<String>, after| {
+    let mut note = |(activity, step): (Option<&String>, Option<&String>),
+                    part: &str,
+                    before: Option<String>,
+                    after| {
         changes.extend((before != after).then(|| Change {
             activity: activity.cloned(),
-            part,
+            step: step.cloned(),
+            part: part.to_owned(),
             before,
             after,
         }));
     };
     for ((part, before), (_, after)) in outline(&old.plan).into_iter().zip(outline(&new.plan)) {
-        note(None, part, before, after);
+        note((None, None), part, before, after);
     }
     let added = new.plan.activities.keys().filter(|name| !old.plan.activities.contains_key(*name));
     for name in old.plan.activities.keys().chain(added) {
         match [old, new].map(|version| version.plan.activities.get(name).map(contract_and_routes)) {
             [Some(before), Some(after)] => {
                 before.into_iter().zip(after).for_each(|((part, before), (_, after))| {
-                    note(Some(name), part, Some(before), Some(after))
-                })
+                    note((Some(name), None), part, Some(before), Some(after))
+                });
+                for (step, [before, after]) in steps_in_both(old, new, name) {
+                    for key in
+                        before.keys().chain(after.keys().filter(|key| !before.contains_key(*key)))
+                    {
+                        let [was, is] = [&before, &after]
+                            .map(|facts| facts.get(key).map(|fact| value::text(fact).into_owned()));
+                        note((Some(name), Some(step)), key, was, is);
+                    }
+                }
             }
             [before, after] => note(
-                Some(name),
+                (Some(name), None),
                 "activity",
                 before.map(|_| name.clone()),
                 after.map(|_| name.clone()),
@@ -211,8 +238,25 @@ fn changes(old: &Definition, new: &Definition) -> Vec<Change> {
     changes
 }
 
-fn outline(plan: &Plan) -> [(&'static str, Option<String>); 5] {
+fn steps_in_both<'d>(
+    old: &'d Definition,
+    new: &'d Definition,
+    activity: &str,
+) -> Vec<(&'d String, [Map; 2])> {
+    let steps = |version: &'d Definition| {
+        version.plan.activities.get(activity).into_iter().flat_map(|each| all_steps(&each.steps))
+    };
+    let now: HashMap<_, _> = steps(new).map(|step| (&step.id, step)).collect();
+    steps(old)
+        .filter_map(|step| Some((&step.id, [step.facts(), now.get(&step.id)?.facts()])))
+        .collect()
+}
+
+fn outline(plan: &Plan) -> [(&'static str, Option<String>); 8] {
     [
+        ("limits", Some(Value::from(plan.limit_facts()).to_string())),
+        ("sandbox", plan.sandbox.as_ref().map(|sandbox| sandbox.name.clone())),
+        ("workspace", plan.uses_worktree.then(|| "worktree".to_owned())),
         ("inputs", Some(declared(&plan.inputs))),
         ("outputs", Some(joined(plan.outputs.iter().map(|output| &output.name)))),
         ("start", plan.start.as_ref().map(|start| start.name.clone())),

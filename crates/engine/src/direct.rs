@@ -55,6 +55,9 @@ pub struct Action {
     pub step: String,
     pub questions: Vec<QuestionReport>,
     pub children: Vec<Action>,
+    /// The workflow that the call ran, and its run.
+    pub workflow: Option<String>,
+    pub child_run: Option<RunId>,
     /// Inside a sandbox: the tool, the shell line, and the line of `troth.yaml` that would allow it.
     pub tool: Option<String>,
     pub line: Option<String>,
@@ -179,6 +182,8 @@ fn describe(
         && ledger.store.run(child)?.is_some()
     {
         let (child, records) = (ledger.run(child)?, ledger.records(child)?);
+        (action.workflow, action.child_run) =
+            (Some(child.start.workflow.clone()), Some(child.id.clone()));
         let is_own = |record: &Record| {
             call_in(&record.event).is_some_and(|(_, call, verdict)| {
                 call.is_own() && !call.continues && verdict != Verdict::NeedsApproval
@@ -247,6 +252,8 @@ impl Action {
             step: site.label(),
             questions: Vec::new(),
             children: Vec::new(),
+            workflow: None,
+            child_run: None,
             tool: call.inner.as_ref().map(|inner| inner.tool.clone()),
             line: call.inner.as_ref().and_then(|inner| inner.line.as_deref().map(firewall::error)),
             remedy: call.inner.as_ref().and_then(|inner| inner.remedy.clone()),

@@ -1,12 +1,13 @@
 //! A runtime with real effects, and the workers that it may hand runs to.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
+use jiff::Timestamp;
 use troth_machine::{Caller, Outcome, Places, Principal, Run};
 use troth_plan::{Map, RunId};
 use troth_runtime::{
     Real,
-    real::{Services, agent::Editor},
+    real::{Decided, Services, agent::Editor},
 };
 
 use crate::{Ledger, Observer, Result, Runtime, decisions, telemetry};
@@ -78,6 +79,26 @@ impl Services for AllServices {
     }
 
     fn run_ended(&self, runtime: &Runtime, run: &Run, observer: &dyn Observer) -> Result<()> {
+        decisions::watch_for_regression(&runtime.ledger, &run.start.workflow, observer)?;
         telemetry::send_trace(runtime, run, observer)
+    }
+
+    fn before_child(
+        &self,
+        runtime: &Runtime,
+        file: &Path,
+        pinned_at: Timestamp,
+        observer: &dyn Observer,
+    ) -> Result<Decided> {
+        decisions::before_child(runtime, file, pinned_at, observer)
+    }
+
+    fn block_of_queued(
+        &self,
+        runtime: &Runtime,
+        run: &Run,
+        observer: &dyn Observer,
+    ) -> Result<Option<String>> {
+        decisions::block_of_queued(runtime, run, observer)
     }
 }

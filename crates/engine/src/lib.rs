@@ -17,9 +17,10 @@ pub mod testing;
 pub mod audit;
 pub mod decisions;
 pub mod lists;
-pub mod retries;
 pub mod schedules;
 pub mod starts;
+
+pub mod retries;
 
 mod engine;
 

@@ -14,7 +14,7 @@ use troth_runtime::{
     stored::{Storable, Stored},
 };
 
-use crate::{Error, Ledger, Result, Runtime};
+use crate::{Error, Ledger, Observer, Result, Runtime, starts};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -71,13 +71,31 @@ pub fn preview(ledger: &Ledger, request: &Request) -> Result<Preview> {
     Retry::new(ledger, request).map(|retry| retry.preview)
 }
 
-pub fn prepare(runtime: &Runtime, request: &Request) -> Result<(Started, Preview)> {
+/// A decision that blocks the workflow refuses the retry, which can then still be made later.
+pub fn prepare(
+    runtime: &Runtime,
+    request: &Request,
+    observer: &dyn Observer,
+) -> Result<(Started, Preview)> {
     let ledger = &runtime.ledger;
+    let application = starts::decide(
+        runtime,
+        ledger.entry(&ledger.topmost(&request.run)?)?.file.as_ref(),
+        observer,
+    )?;
+    if let Some(reason) = &application.block {
+        return Err(Error::Denied(format!("the retry is blocked: {reason}")));
+    }
     let Retry { old, workflow, takeover, preview } = Retry::new(ledger, request)?;
     let id = RunId::from(random_id(RunId::LENGTH)?);
     let workdir = Some(old.start.places.workdir.clone().into());
-    let origin =
-        Origin { id: Some(id.clone()), workdir, takeover: Some(takeover), ..Origin::default() };
+    let origin = Origin {
+        id: Some(id.clone()),
+        workdir,
+        takeover: Some(takeover),
+        decisions: application.notes(),
+        ..Origin::default()
+    };
     let started = runtime.start(&workflow, Map::new(), origin)?;
     Stored::update(ledger, &old.id, |successors: &mut Successors| {
         if request.from.is_none() {

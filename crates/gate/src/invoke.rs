@@ -39,6 +39,13 @@ pub fn invoke<E>(
             if !trace.fell_through.is_empty() {
                 failure.message += &format!(" (before that, {})", trace.fell_through.join("; "));
             }
+            // The driver's own words name only its program, or its address.
+            let capability = permit.capability();
+            if !capability.drivers.is_empty()
+                && !failure.message.contains(&format!("`{}`", capability.name))
+            {
+                failure.message = format!("`{}`: {}", capability.name, failure.message);
+            }
             trace.error = Some(failure.message.clone());
         }
         Outcome::Suspended { .. }

@@ -13,6 +13,9 @@ use crate::{Error, Result};
 /// In an agent's environment, names the state folder that it must not act on as a person.
 pub const STEP_HOME: &str = "TROTH_STEP_HOME";
 
+/// Set for a decision's fixer and checks.
+pub const IN_DECISION: &str = "TROTH_DECISION";
+
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
 
@@ -36,6 +39,11 @@ impl Home {
     /// Refuses a process that an agent step of this state folder has started. This stops a slip;
     /// only confinement stops an agent that sets out to get round it.
     pub fn refuse_agents(&self) -> Result<()> {
+        if env::var_os(IN_DECISION).is_some() {
+            return Err(Error::Denied(
+                "a decision's fixer and checks cannot start a run, or act as a person".to_owned(),
+            ));
+        }
         if env::var_os(STEP_HOME).is_some_and(|home| home == self.path()) {
             return Err(Error::Denied(
                 "an agent cannot act as a person; use the tools of its step".to_owned(),
@@ -65,6 +73,11 @@ impl Home {
     /// Creating a run's folder would otherwise bring a deleted state folder back, empty.
     pub fn check_is_there(&self) -> Result<()> {
         self.0.metadata().map(drop).map_err(Error::io("use the state folder", &self.0))
+    }
+
+    /// Holds a copy of a project, for a decision's fixer and checks.
+    pub fn draft_folder(&self, decision: &str) -> PathBuf {
+        self.0.join("drafts").join(decision)
     }
 
     /// `run.dir`

@@ -26,6 +26,8 @@ pub(crate) struct Declaration {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub max_output_bytes: Option<u64>,
+    pub max_memory_bytes: Option<u64>,
+    pub max_disk_bytes: Option<u64>,
     #[serde(default)]
     pub secrets: Vec<String>,
     #[serde(default)]
@@ -66,11 +68,13 @@ impl Declared {
             );
             return Self { problems, ..Self::default() };
         };
-        fields.extend(commit.map(|commit| ("commit".to_owned(), commit.into())));
+        let pinned = commit.and_then(|commit| fields.insert("commit".to_owned(), commit.into()));
         let value = Value::Object(fields);
         find_inexact(&value, "", &mut problems);
         let digest = problems.is_empty().then(|| sha256(canonical(&value)));
         problems.extend(validate::problems(&value));
+        problems
+            .extend(pinned.as_ref().and_then(Value::as_str).zip(commit).and_then(contradiction));
         Self { value, digest, problems }
     }
 
@@ -101,6 +105,19 @@ impl Declaration {
             .collect::<String>()
             + path
     }
+}
+
+/// Zeros, or a word, only hold the place of a commit.
+fn contradiction((pinned, given): (&str, &str)) -> Option<Problem> {
+    let is_id = pinned.len() >= 7
+        && pinned.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && pinned.bytes().any(|byte| byte != b'0');
+    let message = || {
+        format!(
+            "the declaration is for the commit {pinned}, and {given} was asked for; leave one of them out"
+        )
+    };
+    (is_id && !given.starts_with(&pinned.to_lowercase())).then(|| Problem::new("commit", message()))
 }
 
 /// The RFC 8785 form.

@@ -1,7 +1,7 @@
 //! What a lane leaves: its record, and a signed in-toto statement with SLSA provenance.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     fs::{self, File},
     io,
     path::Path,
@@ -73,7 +73,7 @@ pub struct Identity {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PhaseResult {
     pub name: String,
-    /// `exited N`, `timeout` or `error`.
+    /// `exited N`, `timeout`, `capped` or `error`.
     pub result: String,
     pub exit_code: Option<i32>,
     pub duration_ms: u64,
@@ -99,6 +99,9 @@ pub struct Verification {
     pub status: Option<Status>,
     pub commit: Option<String>,
     pub declaration_sha256: Option<Digest>,
+    /// The evidence of a second build, if one was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rebuild_dir: Option<String>,
 }
 
 impl Evidence {
@@ -108,6 +111,34 @@ impl Evidence {
     /// What a folder claims. Only [`verify`] says whether to believe it.
     pub fn read(folder: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()
+    }
+
+    /// How a second build of the same declaration came out otherwise.
+    pub fn differences(&self, second: &Self) -> Vec<Problem> {
+        if second.status != self.status {
+            let cause: String = second
+                .problems
+                .iter()
+                .take(1)
+                .map(|problem| format!(": {}", problem.message))
+                .collect();
+            return vec![Problem::new(
+                "rebuild",
+                format!("its status is `{}`, and was `{}`{cause}", second.status, self.status),
+            )];
+        }
+        let [was, is] = [self, second].map(|each| {
+            BTreeMap::from_iter(each.outputs.iter().map(|output| (&output.path, &output.sha256)))
+        });
+        let difference = |path: &&String| match (was.get(path), is.get(path)) {
+            (Some(was), Some(is)) => {
+                (was != is).then(|| format!("`{path}` has the digest {is}, and had {was}"))
+            }
+            (Some(_), None) => Some(format!("`{path}` was not made again")),
+            (None, _) => Some(format!("`{path}` was not made the first time")),
+        };
+        let paths = was.keys().chain(is.keys().filter(|path| !was.contains_key(*path)));
+        paths.filter_map(difference).map(|message| Problem::new("rebuild", message)).collect()
     }
 
     pub(crate) fn write(&self, folder: &Path, key: &PrivateKey) -> io::Result<()> {
@@ -215,6 +246,7 @@ pub fn verify(folder: &Path, named: Option<&PublicKey>, own: Option<&PublicKey>)
         status,
         commit,
         declaration_sha256,
+        rebuild_dir: None,
     }
 }
 

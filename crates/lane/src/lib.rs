@@ -4,11 +4,12 @@
 
 mod checkout;
 mod collect;
-
 mod declaration;
+mod disk;
 mod evidence;
 pub mod guest;
 mod run;
+mod submodule;
 mod validate;
 mod workspace;
 
@@ -16,7 +17,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    checkout::check_candidate,
     declaration::{Declared, canonical},
     evidence::{Evidence, Status, Verification, verify},
     run::Lane,

@@ -13,13 +13,14 @@ use troth_gate::{
 };
 use troth_plan::{digest::sha256, limits::LONGEST_DURATION, value};
 use troth_seal::PrivateKey;
-use troth_sys::Bounds;
+use troth_sys::{Bounds, Stop, files::Scratch};
 
 use crate::{
     Declared, Evidence, Problem, Status,
     checkout::Tree,
-    collect,
+    collect::Collector,
     declaration::Declaration,
+    disk,
     evidence::{self, Identity, PhaseResult},
     guest::{self, Ending, Guest, Kind, Phase},
     validate::probe_pattern,
@@ -42,6 +43,8 @@ pub struct Lane<'a> {
     pub bounds: &'a Bounds,
     pub key: &'a PrivateKey,
 }
+
+type Variables = Vec<(String, String)>;
 
 /// How a lane ends early.
 pub(crate) type Stopped = (Status, Vec<Problem>);
@@ -83,7 +86,29 @@ impl Lane<'_> {
         evidence.write(self.evidence_dir, self.key).map(|()| evidence)
     }
 
-    fn attempt(&self, evidence: &mut Evidence) -> Result<(), Stopped> {
+    /// Why a run would be refused. Only a toolchain's probes need a guest, and they leave their logs in `evidence_dir`.
+    pub fn refusals(&self) -> Vec<Problem> {
+        let rehearse = || {
+            let (declaration, _, tree) = self.admit()?;
+            if declaration.toolchain.is_empty() {
+                return refuse_any(tree.export(None).map_err(host_fault)?);
+            }
+            let (_logs, mut evidence) =
+                (Scratch::create(self.evidence_dir).map_err(host_fault)?, Evidence::default());
+            let (guest, workspace) = self.furnish(&tree, &mut evidence)?;
+            Phases {
+                lane: self,
+                guest: &*guest,
+                workspace: &workspace,
+                declaration: &declaration,
+                evidence: &mut evidence,
+            }
+            .probe()
+        };
+        rehearse().err().map(|(_, problems)| problems).unwrap_or_default()
+    }
+
+    fn admit(&self) -> Result<(Declaration, Variables, Tree), Stopped> {
         let declaration = self
             .declared
             .valid()
@@ -97,14 +122,26 @@ impl Lane<'_> {
         }
         let tree = Tree::read(self.repository, &declaration)
             .map_err(|more| (Status::Refused, [problems.clone(), more].concat()))?;
-        refuse_any(problems)?;
+        refuse_any(problems).map(|()| (declaration, secrets, tree))
+    }
+
+    fn furnish(
+        &self,
+        tree: &Tree,
+        evidence: &mut Evidence,
+    ) -> Result<(Box<dyn Guest>, Workspace), Stopped> {
         let guest = guest::open(self.guest, self.images)
             .map_err(|cause| stopped(Status::Error, "guest", cause))?;
         evidence.lane.image_sha256 = guest.image_digest();
-
         let workspace = Workspace::create(self.workspace).map_err(host_fault)?;
         "removed".clone_into(&mut evidence.teardown);
-        refuse_any(tree.export(Some(&workspace.checkout())).map_err(host_fault)?)?;
+        refuse_any(tree.export(Some(&workspace.checkout())).map_err(host_fault)?)
+            .map(|()| (guest, workspace))
+    }
+
+    fn attempt(&self, evidence: &mut Evidence) -> Result<(), Stopped> {
+        let (declaration, secrets, tree) = self.admit()?;
+        let (guest, workspace) = self.furnish(&tree, evidence)?;
         let mut phases = Phases {
             lane: self,
             guest: &*guest,
@@ -119,6 +156,8 @@ impl Lane<'_> {
                 Phase { has_network: true, ..phases.plain(&fetch.steps, fetch.timeout_seconds) },
             )?;
         }
+        let collector =
+            Collector::before_build(&declaration, workspace.checkout()).map_err(host_fault)?;
         phases.phase(
             "build",
             Phase {
@@ -126,12 +165,8 @@ impl Lane<'_> {
                 ..phases.plain(&declaration.build.steps, declaration.build.timeout_seconds)
             },
         )?;
-        evidence.outputs = collect::outputs(
-            &declaration,
-            &workspace.checkout(),
-            &self.evidence_dir.join(evidence::OUTPUTS),
-        )
-        .map_err(host_fault)??;
+        evidence.outputs =
+            collector.collect(&self.evidence_dir.join(evidence::OUTPUTS)).map_err(host_fault)??;
         Ok(())
     }
 }
@@ -154,7 +189,7 @@ impl<'a> Phases<'a> {
         let timeout = Duration::from_secs(seconds).min(LONGEST_DURATION);
         Phase {
             steps,
-            folder: self.declaration.in_checkout(""),
+            declaration: self.declaration,
             secrets: &[],
             has_network: false,
             timeout,
@@ -192,7 +227,12 @@ impl<'a> Phases<'a> {
     fn phase(&mut self, name: &str, phase: Phase<'_>) -> Result<String, Stopped> {
         let Lane { secrets, evidence_dir, .. } = *self.lane;
         let (began, mut captured) = (Instant::now(), Captured::default());
-        let ending = self.guest.run(&phase, self.workspace, &mut captured).map_err(host_fault)?;
+        let full = Stop::default();
+        let phase = Phase { bounds: &phase.bounds.with_stop(full.clone()), ..phase };
+        let run = || self.guest.run(&phase, self.workspace, &mut captured);
+        let (ending, overrun) =
+            disk::within(&self.workspace.shared(), self.declaration.max_disk_bytes, &full, run);
+        let ending = overrun.map_or(ending.map_err(host_fault)?, Ending::Capped);
         let Printed { text: mut output, is_cut, is_mended } = captured.printed(secrets);
         if is_mended {
             output.insert_str(0, "[bytes that are not UTF-8 are replaced with U+FFFD]\n");
@@ -216,6 +256,11 @@ impl<'a> Phases<'a> {
                     Status::Timeout,
                     format!("the {name} phase ran past its {} seconds", phase.timeout.as_secs()),
                 )),
+            ),
+            Ending::Capped(fault) => (
+                "capped".to_owned(),
+                None,
+                Some((Status::Failed, format!("the {name} phase {fault}"))),
             ),
             Ending::Broken(cause) => ("error".to_owned(), None, Some((Status::Error, cause))),
         };

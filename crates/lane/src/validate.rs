@@ -11,6 +11,8 @@ const REQUIRED: [&str; 4] = ["schema", "commit", "build", "outputs"];
 /// The reference's schema requires these too.
 const OPTIONAL: [&str; 6] =
     ["workingDirectory", "fetch", "inputs", "maxOutputBytes", "secrets", "toolchain"];
+/// Only in Troth's own schema, each with its least value.
+const CAPS: [(&str, u64); 2] = [("maxMemoryBytes", 128 << 20), ("maxDiskBytes", 1 << 20)];
 const DISK_IMAGES: [&str; 6] = [".vdi", ".vmdk", ".vhd", ".vhdx", ".sav", ".vbox"];
 
 #[derive(Default)]
@@ -19,21 +21,33 @@ struct Faults(Vec<Problem>);
 pub(crate) fn problems(declaration: &Value) -> Vec<Problem> {
     let mut faults = Faults::default();
     let field = |name| declaration.get(name);
+    let caps = CAPS.map(|(name, _)| name);
     let is_reference = field("schema").is_some_and(|schema| schema == REFERENCE_SCHEMA);
     let required = [&REQUIRED[..], if is_reference { &OPTIONAL } else { &[] }].concat();
-    faults.keys("declaration-fields", "the declaration", declaration, &required, &OPTIONAL);
+    let optional = [&OPTIONAL[..], if is_reference { &[] } else { &caps }].concat();
+    faults.keys("declaration-fields", "the declaration", declaration, &required, &optional);
+    for (name, least) in CAPS {
+        faults.check(
+            "cap",
+            name,
+            field(name),
+            &format!("an integer of at least {least}"),
+            |size| size.as_u64() >= Some(least),
+        );
+    }
     let schemas = format!("`{OWN_SCHEMA}` or `{REFERENCE_SCHEMA}`");
     faults.check("declaration-fields", "schema", field("schema"), &schemas, |schema| {
         is_reference || schema == OWN_SCHEMA
     });
     let is_sha = |text: &str| {
-        text.len() == 40 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+        [40, 64].contains(&text.len())
+            && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
     };
     faults.text(
         "commit",
         "commit",
         field("commit"),
-        "40 lowercase hex digits, and no branch, tag or short SHA",
+        "40 or 64 lowercase hex digits, and no branch, tag or short SHA",
         is_sha,
     );
     faults.text(
@@ -71,6 +85,17 @@ const CLEAN: &str = "a relative path with no `..`, `.`, empty part or backslash"
 
 pub(crate) fn is_clean(path: &str) -> bool {
     !path.contains(['\\', '\0']) && path.split('/').all(|part| !["", ".", ".."].contains(&part))
+}
+
+pub(crate) fn forbidden(output: &str) -> Option<Problem> {
+    let name = output.rsplit('/').next().unwrap_or_default().to_lowercase();
+    let problem = || {
+        Problem::new(
+            "output-forbidden",
+            format!("`{output}` is a kind of file that may not leave a guest"),
+        )
+    };
+    (name == "known_hosts" || DISK_IMAGES.iter().any(|ending| name.ends_with(ending))).then(problem)
 }
 
 /// Matches all of a probe's output, with one group.
@@ -216,13 +241,7 @@ impl Faults {
                     format!("the output `{path}` is inside the output `{outer}`"),
                 ));
             }
-            let name = path.rsplit('/').next().unwrap_or_default().to_lowercase();
-            if name == "known_hosts" || DISK_IMAGES.iter().any(|ending| name.ends_with(ending)) {
-                self.0.push(Problem::new(
-                    "output-forbidden",
-                    format!("`{path}` is a kind of file that may not leave a guest"),
-                ));
-            }
+            self.0.extend(forbidden(path));
         }
     }
 

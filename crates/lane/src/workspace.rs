@@ -16,7 +16,9 @@ impl Workspace {
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
         let workspace = Self { path: path.to_owned(), _scratch: Scratch::create(path)? };
         fs::create_dir_all(workspace.checkout())?;
-        fs::create_dir(workspace.shared().join("home"))?;
+        ["home", "tmp"]
+            .iter()
+            .try_for_each(|name| fs::create_dir(workspace.shared().join(name)))?;
         Ok(workspace)
     }
 

@@ -3,6 +3,7 @@
 pub mod digest;
 pub mod duration;
 pub mod expr;
+mod facts;
 mod finding;
 pub mod id;
 pub mod json;

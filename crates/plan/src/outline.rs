@@ -2,14 +2,17 @@
 
 use serde_json::json;
 
-use crate::{Expr, Named, Step, StepKind, Value, expr::Entry};
+use crate::{
+    Step, StepKind, Value,
+    facts::{entries, names, written},
+};
 
 impl Step {
     /// Whether the two do the same, with all their inner steps.
     pub fn is_like(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.blocks(), other.blocks());
         self.opens_like(other)
-            && optional(&self.when) == optional(&other.when)
+            && written(&self.when) == written(&other.when)
             && entries(&self.set) == entries(&other.set)
             && ours.iter().zip(theirs).all(|(ours, theirs)| are_alike(ours, theirs))
     }
@@ -50,16 +53,4 @@ fn outline(kind: &StepKind) -> Value {
         StepKind::Group(_) => json!("group"),
         StepKind::Instruction(_) => json!("instruction"),
     }
-}
-
-fn entries(entries: &[Entry]) -> Value {
-    entries.iter().map(|entry| (entry.name.clone(), entry.value.to_string())).collect()
-}
-
-fn names(names: &[Named]) -> Value {
-    names.iter().map(|named| named.name.as_str()).collect()
-}
-
-fn optional(expr: &Option<Expr>) -> Option<String> {
-    expr.as_ref().map(Expr::to_string)
 }

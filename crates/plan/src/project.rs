@@ -308,6 +308,7 @@ fn builtins() -> [Capability; 6] {
             ),
             &[
                 ("workflow", maybe_text()),
+                ("issue", maybe_text()),
                 ("question", text()),
                 ("options", Type::array(Type::object([])).into()),
             ],

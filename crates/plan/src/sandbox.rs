@@ -101,19 +101,10 @@ impl Project {
 impl Definition {
     /// Whether one of its steps has a sandbox, or one of a workflow that it may call.
     pub fn has_sandbox(&self) -> bool {
-        let (mut plans, mut next) = (vec![&self.plan], 0);
-        while let Some(&plan) = plans.get(next) {
-            if plan.effects().any(|effect| self.project.sandbox_of(plan, effect).is_some()) {
-                return true;
-            }
-            for called in self.project.workflows_called_by(plan) {
-                if !plans.iter().any(|known| std::sync::Arc::ptr_eq(known, called)) {
-                    plans.push(called);
-                }
-            }
-            next += 1;
-        }
-        false
+        let has = |plan: &Plan| {
+            plan.effects().any(|effect| self.project.sandbox_of(plan, effect).is_some())
+        };
+        self.reachable_plans().into_iter().any(|plan| has(plan))
     }
 }
 

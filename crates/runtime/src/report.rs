@@ -104,6 +104,9 @@ pub struct OptionReport {
     /// What choosing it would change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
+    /// Which of `policy`, `roles` and `sandbox` it may change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub permissions: Vec<String>,
 }
 
 impl QuestionReport {
@@ -113,6 +116,7 @@ impl QuestionReport {
             label: label.clone(),
             note_required: *needs_note,
             preview: None,
+            permissions: Vec::new(),
         };
         let call = question.call.as_ref().filter(|_| question.kind != QuestionKind::Ask);
         Self {

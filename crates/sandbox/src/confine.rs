@@ -35,12 +35,13 @@ impl Confinement {
             .filter(|folder| folder.parent().is_some())
             .collect();
         folders.iter().for_each(|folder| _ = command.arg("--dev-bind").args([folder, folder]));
-        command.arg("--tmpfs").arg(&self.hidden);
-        self.open
-            .iter()
-            .filter(|folder| folder.starts_with(&self.hidden))
-            .for_each(|folder| _ = command.arg("--bind").args([folder, folder]));
+        // A read-only folder may hold the hidden one.
         files.iter().for_each(|file| _ = command.arg("--ro-bind").args([file, file]));
+        command.arg("--tmpfs").arg(&self.hidden);
+        let open = self.open.iter().filter(|folder| folder.starts_with(&self.hidden));
+        open.for_each(|folder| _ = command.arg("--bind").args([folder, folder]));
+        let inside = files.iter().filter(|file| file.starts_with(&self.hidden));
+        inside.for_each(|file| _ = command.arg("--ro-bind").args([file, file]));
         Ok(inner.inside(command.arg("--")))
     }
 }

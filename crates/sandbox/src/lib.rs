@@ -20,6 +20,7 @@ pub use self::{
     confine::Confinement,
     enclosure::{Enclosure, Layout, Needs, try_out},
     git::{PrivateGit, folders_for_commits},
+    memory::MemoryLimit,
     network::Judge,
     walls::OWN_PROGRAM,
 };

@@ -1,4 +1,4 @@
-//! `memory`: a control group for one sandbox.
+//! A limit on memory: a control group for one process tree.
 
 use std::{
     fs,
@@ -11,17 +11,17 @@ use troth_sys::process::Program;
 const ROOT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "troth-sandbox-";
 
-pub(crate) struct MemoryLimit {
+pub struct MemoryLimit {
     group: PathBuf,
     pub bytes: u64,
 }
 
 impl MemoryLimit {
-    pub(crate) fn new(bytes: u64) -> Result<Self, String> {
+    pub fn new(bytes: u64) -> Result<Self, String> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let refusal = |cause: String| {
             format!(
-                "its `memory` cannot be enforced ({cause}); start Troth under `systemd-run --user --scope`, or take the key out"
+                "its limit on `memory` cannot be enforced ({cause}); start Troth under `systemd-run --user --scope`, or take the key out"
             )
         };
         let (parent, is_unified) =
@@ -52,7 +52,7 @@ impl MemoryLimit {
     }
 
     /// The same program, which joins the group before it starts.
-    pub(crate) fn around(&self, program: &Program) -> Program {
+    pub fn around(&self, program: &Program) -> Program {
         let mut shell = Program::new("/bin/sh");
         program.inside(
             shell.args(["-c", r#"echo $$ > "$0/cgroup.procs" && exec "$@""#]).arg(&self.group),
@@ -60,7 +60,7 @@ impl MemoryLimit {
     }
 
     /// Whether the kernel has ended a process for it.
-    pub(crate) fn was_passed(&self) -> bool {
+    pub fn was_passed(&self) -> bool {
         let files = ["memory.events", "memory.oom_control"]
             .map(|name| fs::read_to_string(self.group.join(name)));
         let mut lines = files.iter().flatten().flat_map(|text| text.lines());

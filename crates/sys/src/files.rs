@@ -53,18 +53,32 @@ pub fn identity(path: &Path) -> Option<Identity> {
 /// through a link.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = path.canonicalize()?;
-    let folder = path.parent().unwrap_or(&path);
+    install(&path, bytes, path.metadata()?.permissions())
+}
+
+/// The same for a new file, and the folders that it needs.
+pub fn add(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    install(path, bytes, std::os::unix::fs::PermissionsExt::from_mode(mode))
+}
+
+/// For good, also across a crash.
+pub fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+fn install(path: &Path, bytes: &[u8], permissions: fs::Permissions) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
     // With a fixed name, a draft that a crash left is written over by the next try.
     let draft =
         folder.join(format!(".{}.troth-new", path.file_name().unwrap_or_default().display()));
     let mut file = File::create(&draft)?;
     let written = file
-        .set_permissions(path.metadata()?.permissions())
+        .set_permissions(permissions)
         .and_then(|()| file.write_all(bytes))
         .and_then(|()| file.sync_all());
-    written
-        .and_then(|()| fs::rename(&draft, &path))
-        .inspect_err(|_| _ = fs::remove_file(&draft))?;
+    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))?;
     File::open(folder)?.sync_all()
 }
 

@@ -180,9 +180,9 @@ fn lane() -> Value {
         json!({ "argv": strings(), "pattern": "string", "expected": "string" }),
     );
     let keys = json!({
-        "schema": words(&["troth/lane@1", "projectbuddy/lane-workload@2"]), "commit": { "type": "string", "pattern": "^[0-9a-f]{40}$" },
+        "schema": words(&["troth/lane@1", "projectbuddy/lane-workload@2"]), "commit": { "type": "string", "pattern": "^[0-9a-f]{40}([0-9a-f]{24})?$" },
         "workingDirectory": "string", "fetch": phase(), "build": phase(), "inputs": strings(), "outputs": strings(),
-        "maxOutputBytes": count(), "secrets": strings(), "toolchain": list(object(&["name", "probe"], json!({ "name": "string", "probe": probe }))),
+        "maxOutputBytes": count(), "maxMemoryBytes": count(), "maxDiskBytes": count(), "secrets": strings(), "toolchain": list(object(&["name", "probe"], json!({ "name": "string", "probe": probe }))),
     });
     object(&["schema", "build", "outputs"], keys)
 }
@@ -197,6 +197,6 @@ fn decision() -> Value {
     let option = json!({ "id": text(), "label": text(), "apply": object(&["mode"], apply), "impact": object(&["metric", "direction"], impact) });
     object(
         &["workflow", "question", "options"],
-        json!({ "workflow": "string", "question": text(), "options": list(object(&["id"], option)) }),
+        json!({ "workflow": "string", "question": text(), "issue": text(), "options": list(object(&["id"], option)) }),
     )
 }

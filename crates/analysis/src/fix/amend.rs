@@ -178,7 +178,13 @@ impl Running<'_> {
                 .filter_map(|effect| effect.agent())
                 .any(|task| task.returns.iter().any(|each| each.name == name));
             let assigned = troth_check::assigned_types(self.plan, &self.part.project).remove(name);
-            let ty = assigned.or((is_returned || is_corpus).then_some(Type::String))?;
+            let needed = || {
+                troth_check::needed_types(self.plan, &self.part.project)
+                    .remove(name)
+                    .filter(|_| is_returned)
+            };
+            let ty =
+                assigned.or_else(needed).or((is_returned || is_corpus).then_some(Type::String))?;
             Some(if is_corpus {
                 json!({ "name": name, "type": ty.name().replace("integer", "number") })
             } else {

@@ -182,3 +182,23 @@ fn a_broken_activity_fails_the_load_only_where_it_is_listed() {
     assert!(has_error(&findings));
     assert_has(findings, "has no key `colour`");
 }
+
+#[test]
+fn the_later_dialect_gets_one_message() {
+    for (folder, graph) in [("", "graph: { a: { done: b } }"), ("", ""), ("corpus/", "graph: {}")] {
+        let project = Project::new();
+        for id in ["v", "w"] {
+            project.write(
+                &format!("{folder}{id}/workflow.yaml"),
+                &format!("id: {id}\nversion: 1.0.0\ntitle: W\ninitialActivity: a\n{graph}"),
+            );
+            project.write(
+                &format!("{folder}{id}/activities/01-a.yaml"),
+                "id: a\nversion: 1.0.0\nname: A\nexits: [{ id: done }]",
+            );
+        }
+        let findings = project.fails();
+        let [message] = each(&findings, "message")[..] else { panic!("{findings}") };
+        assert_has(message, "later dialect");
+    }
+}

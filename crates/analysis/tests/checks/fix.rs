@@ -36,3 +36,24 @@ fn fix_corrects_contracts_and_nothing_else() {
     assert_eq!(project.read(FLOW), after);
     assert!(project.fix().is_empty());
 }
+
+#[test]
+fn fix_gives_a_return_the_type_that_its_uses_need() {
+    for (uses, ty) in [
+        ("assert: got", "boolean"),
+        ("assert: '!got || true'", "boolean"),
+        ("assert: got == false", "boolean"),
+        ("assert: 7 < got", "number"),
+        ("assert: got + 1 == 2", "integer"),
+        ("assert: 'got in [1, 2]'", "integer"),
+        ("assert: got.ok", "object"),
+        ("run: [echo, '${{ got }}']", "string"),
+    ] {
+        let project = Project::with_activity(&format!(
+            "steps: [{{ id: s, agent: Say., returns: [got] }}, {{ id: t, {uses} }}]"
+        ));
+        project.fix();
+        assert_has(project.read(FLOW), &format!("got: {ty}"));
+        project.passes();
+    }
+}

@@ -162,3 +162,21 @@ fn a_read_under_one_guard_is_safe_when_it_implies_the_guard_of_the_write() {
         }
     }
 }
+
+#[test]
+fn a_mode_may_be_allowed_on_a_cycle_only_if_it_is_detected_once() {
+    for (allow, last, is_stale) in
+        [("", "end", true), ("stale-route", "end", false), ("stale-route", "a", true)]
+    {
+        let activities = format!(
+            "a: {{ allow: [{allow}], writes: {{ mode: boolean }}, steps: [{{ id: s, agent: Look., returns: [mode] }}], next: b }}
+b: {{ reads: [mode], writes: {{ done: boolean }}, steps: [{{ id: s, agent: Work., returns: [done] }}], next: [{{ when: mode && !done, to: b }}, {{ when: done, to: {last} }}, {{ to: end }}] }}"
+        );
+        assert_eq!(
+            each(&Project::with_flow(&around(&activities)).findings(), "rule")
+                .contains(&"stale-route"),
+            is_stale,
+            "{allow} {last}"
+        );
+    }
+}

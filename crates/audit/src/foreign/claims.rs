@@ -8,6 +8,9 @@ use crate::{
     transcript::{Origin, Transcript, distinct_calls, is_name_shaped},
 };
 
+/// Of Temper's own file system, which every agent may use.
+const PLATFORM_TYPES: [&str; 4] = ["Directory", "File", "FileVersion", "Workspace"];
+
 pub(super) fn judge(spec: &Spec, seen: &Seen, transcripts: &[Transcript], report: &mut Report) {
     // Nothing that a caller or the agent says can add to this, or one planted `Bash` row would
     // condemn every shell call.
@@ -34,13 +37,25 @@ pub(super) fn judge(spec: &Spec, seen: &Seen, transcripts: &[Transcript], report
             continue;
         }
         for (name, details) in claims {
-            let target = ["entity_type", "entity_set"]
-                .into_iter()
-                .find_map(|key| details.get(key)?.as_str());
+            let targets = Vec::from_iter(
+                ["entity_type", "entity_set"]
+                    .into_iter()
+                    .filter_map(|key| details.get(key)?.as_str())
+                    .map(bare),
+            );
             let is_declared = spec.actions.contains_key(name);
-            if target.map_or(!is_declared && seen.elsewhere.contains(name), |target| {
-                !spec.is_named(target)
-            }) {
+            // An agent's word alone must not excuse it, so the other type has to be known.
+            let is_other = |target: &&str| {
+                seen.other_types
+                    .iter()
+                    .map(String::as_str)
+                    .chain(PLATFORM_TYPES)
+                    .any(|other| names(target, other))
+            };
+            let is_ours = targets.iter().any(|target| names(target, &spec.name));
+            if !is_ours
+                && (targets.iter().any(is_other) || (!is_declared && seen.elsewhere.contains(name)))
+            {
                 report.count("other_entity_claims_skipped");
             } else if !seen.judged.contains(name) {
                 let violation = spec.undeclared(report.counter("stream_length"), name);
@@ -55,14 +70,17 @@ pub(super) fn judge(spec: &Spec, seen: &Seen, transcripts: &[Transcript], report
     }
 }
 
-impl Spec {
-    /// Whether `target` is this type of entity, or its collection.
-    fn is_named(&self, target: &str) -> bool {
-        let name = &self.name;
-        let in_ies = name.strip_suffix('y').map(|stem| format!("{stem}ies"));
-        [name.clone(), format!("{name}s"), format!("{name}es")]
-            .into_iter()
-            .chain(in_ies)
-            .any(|form| form.eq_ignore_ascii_case(target))
-    }
+/// `Bills`, of `/tdata/Bills('b1')`.
+fn bare(target: &str) -> &str {
+    let path = target.split('(').next().unwrap_or_default();
+    path.rsplit(['/', '.']).next().unwrap_or_default().trim()
+}
+
+/// Whether `target` is this type of entity, or its collection.
+fn names(target: &str, name: &str) -> bool {
+    let in_ies = name.strip_suffix('y').map(|stem| format!("{stem}ies"));
+    [name.to_owned(), format!("{name}s"), format!("{name}es")]
+        .into_iter()
+        .chain(in_ies)
+        .any(|form| form.eq_ignore_ascii_case(target))
 }

@@ -38,6 +38,8 @@ pub(super) struct Seen {
     /// Dispatched by the engine itself, on this type of entity and on others.
     pub dispatched: HashSet<String>,
     pub elsewhere: HashSet<String>,
+    /// Of the rows that are not this type's.
+    pub other_types: HashSet<String>,
 }
 
 pub(super) fn walk(spec: &Spec, rows: impl BufRead, report: &mut Report) -> io::Result<Seen> {
@@ -62,6 +64,7 @@ pub(super) fn walk(spec: &Spec, rows: impl BufRead, report: &mut Report) -> io::
             report.count("capture_loss_markers");
         } else if row.entity_type != spec.name {
             report.count("other_entity_rows_skipped");
+            seen.other_types.insert(row.entity_type);
             seen.elsewhere.extend((source == Some("Entity") && is_governed).then_some(row.action));
         } else if source == Some("Platform") {
             report.count("platform_rows_skipped");

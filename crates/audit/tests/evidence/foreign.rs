@@ -123,7 +123,27 @@ fn claims_are_judged_only_where_they_are_this_actor_s() {
             nested("execute: x", json!({ "action": "Zap", "entity_set": "Bills" })),
             "unknown_action 1",
         ),
+        (
+            "; Order: Open A B",
+            nested("execute: x", json!({ "action": "Zap", "entity_set": "Orders" })),
+            "",
+        ),
         ("", nested("execute: x", json!({ "action": "Zap", "entity_set": "Workspaces" })), ""),
+        (
+            "",
+            nested("execute: x", json!({ "action": "Zap", "entity_set": " " })),
+            "unknown_action 1",
+        ),
+        (
+            "",
+            nested("execute: x", json!({ "action": "Zap", "entity_set": "Bils" })),
+            "unknown_action 1",
+        ),
+        (
+            "; Workspace: Zap A B",
+            nested("execute: x", json!({ "action": "Zap", "entity_set": "Bills('b1')" })),
+            "unknown_action 2",
+        ),
         ("; Workspace: Open A B", json!({ "action": "Open" }), ""),
         ("; Authz: Bash Sent denied", json!({ "action": "Bash" }), ""),
     ] {

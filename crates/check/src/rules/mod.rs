@@ -59,7 +59,10 @@ pub(crate) fn run(plan: &Plan, project: &Project) -> Vec<Finding> {
 /// Gives a finding its severity in this plan, or drops it where its activity allows it.
 fn weigh(plan: &Plan, finding: Finding) -> Option<Finding> {
     let activity = finding.activity.as_ref().and_then(|name| plan.activities.get(name));
-    if activity.is_some_and(|activity| activity.allow.contains(&finding.rule)) {
+    // That rule has a condition of its own for being allowed.
+    if finding.rule != Rule::StaleRoute
+        && activity.is_some_and(|activity| activity.allow.contains(&finding.rule))
+    {
         return None;
     }
     let writers = || {

@@ -10,7 +10,15 @@ pub(super) fn check<'a>(context: &Context<'a>, report: &mut Report<'a>) {
         for usage in members.iter().filter_map(|member| context.activities.get(*member)) {
             for used in usage.uses.iter().filter(|used| used.role == Role::Route) {
                 let name = used.name;
+                let is_mode = is_settled_once(context, name);
+                let allows = |index: &usize| {
+                    context
+                        .activities
+                        .get(*index)
+                        .is_some_and(|each| each.activity.allow.contains(&Rule::StaleRoute))
+                };
                 let is_exempt = context.is_owned(name)
+                    || (is_mode && context.writers(name).iter().chain([&usage.index]).any(allows))
                     || context.writers(name).is_empty()
                     || context.is_writer(usage.index, name)
                     || report.is_explained(usage.index, name);
@@ -28,7 +36,14 @@ pub(super) fn check<'a>(context: &Context<'a>, report: &mut Report<'a>) {
                 if let Some(declared) = context.variables.get(name) {
                     finding = finding.related(declared.span, "written outside the cycle");
                 }
-                let help = "every lap sees the same value; write it on the cycle, or let the workflow own it";
+                let help = match is_mode && !context.is_delegated() {
+                    true => {
+                        "every lap sees the same value; write it on the cycle, or, if it is a mode for the whole run, give its writer `allow: [stale-route]`"
+                    }
+                    false => {
+                        "every lap sees the same value; write it on the cycle, or let the workflow own it"
+                    }
+                };
                 report.push(
                     finding
                         .activity(&usage.activity.name)
@@ -40,6 +55,13 @@ pub(super) fn check<'a>(context: &Context<'a>, report: &mut Report<'a>) {
             }
         }
     }
+}
+
+/// No activity that writes it can run twice.
+fn is_settled_once(context: &Context<'_>, name: &str) -> bool {
+    let is_on_cycle =
+        |writer| context.graph.cycles.iter().any(|members| members.binary_search(writer).is_ok());
+    !context.writers(name).iter().any(is_on_cycle)
 }
 
 /// A cycle that makes the test at `test` on each lap, and passes no writer of `name`.

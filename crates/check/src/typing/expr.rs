@@ -21,13 +21,25 @@ impl<'a> Typer<'a, '_> {
     }
 
     pub(super) fn condition(&mut self, expr: &'a Expr) {
+        self.need(expr, &Type::Boolean);
         let found = self.infer(expr);
         if !fits(&found, &Type::Boolean) {
             self.mismatch(expr, format!("a condition must be a boolean, and this is {found}"));
         }
     }
 
+    pub(super) fn need(&mut self, expr: &'a Expr, ty: &Type) {
+        let (ExprKind::Name(name), ty) = (&expr.kind, ty.base()) else { return };
+        if !matches!(ty, Type::Any | Type::Null) && !self.variables.contains_key(name.as_str()) {
+            let needed = self.types.needed.entry(name).or_insert_with(|| ty.clone());
+            if fits(ty, needed) {
+                *needed = ty.clone();
+            }
+        }
+    }
+
     fn fit(&mut self, expr: &'a Expr, wanted: &Type, name: &str) {
+        self.need(expr, wanted);
         let found = self.types.of(expr);
         let message = match (&expr.kind, wanted, expr.constant()) {
             (.., Some(Value::Null)) if self.is_lenient => return,
@@ -92,7 +104,11 @@ impl<'a> Typer<'a, '_> {
                 Type::Boolean
             }
             ExprKind::Negate(operand) => match self.infer(operand).base() {
-                ty @ (Type::Any | Type::Integer | Type::Number) => ty.clone(),
+                Type::Any => {
+                    self.need(operand, &Type::Number);
+                    Type::Any
+                }
+                ty @ (Type::Integer | Type::Number) => ty.clone(),
                 other => self.mismatch(expr, format!("`-` cannot take {other}")),
             },
             ExprKind::Binary(Operator::And | Operator::Or, left, right) => {
@@ -138,6 +154,7 @@ impl<'a> Typer<'a, '_> {
     }
 
     fn field(&mut self, expr: &'a Expr, container: &'a Expr, field: &str) -> Type {
+        self.need(container, &Type::object([]));
         match self.infer(container) {
             Type::Object(properties) if !properties.is_empty() => match properties.get(field) {
                 Some(property) => {
@@ -177,6 +194,19 @@ impl<'a> Typer<'a, '_> {
 
     fn binary(&mut self, expr: &Expr, operator: Operator, left: &'a Expr, right: &'a Expr) -> Type {
         let (a, b) = (self.infer(left), self.infer(right));
+        for (side, other) in [(left, &b), (right, &a)] {
+            let is_comparison = operator.is_ordering() || operator.is_equality();
+            match (operator, other.base()) {
+                (Operator::In, Type::Array(items)) => self.need(side, items),
+                (Operator::In, _) => {}
+                // A score that is compared with 7 may well be 7.5.
+                (_, Type::Integer) if is_comparison => self.need(side, &Type::Number),
+                (_, Type::Any) if operator != Operator::Add && !is_comparison => {
+                    self.need(side, &Type::Number)
+                }
+                (_, ty) => self.need(side, ty),
+            }
+        }
         let result = match (operator, a.base(), b.base()) {
             _ if operator.is_equality() => {
                 self.check_enum(&a, right);

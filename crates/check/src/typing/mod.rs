@@ -3,6 +3,8 @@
 mod expr;
 mod steps;
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use troth_plan::{
@@ -17,7 +19,9 @@ use crate::context::{Context, Report};
 pub(crate) struct Types<'a> {
     inferred: IndexMap<*const Expr, (&'a Expr, Type), FxBuildHasher>,
     optional_fields: FxHashSet<*const Expr>,
-    pub assigned: std::collections::HashMap<&'a str, Type>,
+    pub assigned: HashMap<&'a str, Type>,
+    /// What the uses of each undeclared name need it to be.
+    pub needed: HashMap<&'a str, Type>,
 }
 
 impl<'a> Types<'a> {

@@ -218,6 +218,7 @@ impl<'a> Typer<'a, '_> {
     }
 
     fn for_each(&mut self, each: &'a ForEach) {
+        self.need(&each.over, &Type::array(Type::Any));
         let element = match self.infer(&each.over) {
             Type::Array(items) => (*items).clone(),
             Type::Any => Type::Any,

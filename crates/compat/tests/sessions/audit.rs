@@ -23,4 +23,12 @@ fn the_reference_s_session_file_is_audited() {
         ["undeclared_write", "no_progress"]
     );
     assert_eq!(audit("child.json", false)["verdict"], "pass");
+    for history in [json!([]), json!([set("elsewhere", "oven")])] {
+        project.write(
+            "idle.json",
+            &json!({ "workflowId": "bakery", "completedActivities": ["mix"], "history": history })
+                .to_string(),
+        );
+        assert_eq!(audit("idle.json", true)["verdict"], "indeterminate");
+    }
 }

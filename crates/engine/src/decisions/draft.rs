@@ -1,20 +1,18 @@
-//! A copy of a workflow's files, for a fixer to edit and for checks to run in. Both are runs of
+//! A copy of the project, for a fixer to edit and for checks to run in. Both are runs of
 //! their own, so they pass the gate and can be audited.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::PathBuf};
 
 use serde_json::json;
 use troth_analysis::Workflow;
-use troth_decisions::{Files, Fixer, Proof};
+use troth_decisions::{Files, Fixer, Proof, Scope, change::changed};
 use troth_load::{Snapshot, snapshot};
-use troth_machine::{Caller, Status};
-use troth_plan::{Project, Value, value};
+use troth_machine::{Caller, Event, FailureKind, Status};
+use troth_plan::{HarnessKind, Project, Value, value};
 use troth_runtime::{Origin, path_text, stored::Stored};
+use troth_sys::files::{Scratch, normalise};
 
-use super::{Case, version::Version};
+use super::{Case, copy::Copy, version::Version};
 use crate::{Error, Observer, Result, Runtime};
 
 const FILE: &str = "(decision)";
@@ -27,16 +25,15 @@ pub(super) struct Draft<'a> {
     case: &'a mut Stored<Case>,
     version: &'a Version,
     observer: &'a dyn Observer,
-    /// Holds each file at its absolute path, so that `..` means the same as in the original.
     folder: PathBuf,
+    copy: Copy,
 }
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
-        _ = fs::remove_dir_all(&self.folder);
+        self.clear();
     }
 }
-
 impl<'a> Draft<'a> {
     pub(super) fn new(
         runtime: &'a Runtime,
@@ -47,44 +44,82 @@ impl<'a> Draft<'a> {
         if let Some(run) = case.value.decision.runs.last() {
             runtime.abandon(run, "its application was interrupted".to_owned())?;
         }
-        let folder = runtime.ledger.home.path().join("drafts").join(&case.value.decision.id);
-        Ok(Self { runtime, case, version, observer, folder })
+        let folder = runtime.ledger.home.draft_folder(&case.value.decision.id);
+        Ok(Self {
+            runtime,
+            case,
+            version,
+            observer,
+            copy: Copy::new(&folder, version.root()),
+            folder,
+        })
     }
 
-    /// The files as the fixer leaves them.
-    pub(super) fn fix(&mut self, files: &Files, fixer: &Fixer, proof: &Proof) -> Attempt<Files> {
-        self.write(files)?;
+    /// The files as the fixer leaves them, if it has kept to its scope.
+    pub(super) fn fix(
+        &mut self,
+        files: &Files,
+        fixer: &Fixer,
+        scope: &Scope,
+        proof: &Proof,
+    ) -> Attempt<Files> {
+        let (root, using) =
+            (self.version.root(), fixer.using.as_deref().unwrap_or(Project::DEFAULT_AGENT));
+        let command =
+            self.version.workflow.definition.project.agents.get(using).map(|agent| &agent.command);
+        if let Err(refusal) = self.fill(files, files, command)? {
+            return Ok(Err(refusal));
+        }
+        scope.files().iter().for_each(|name| self.copy.unlock(&root.join(name)));
+        let stamps = self.copy.stamps();
         self.case.value.fixer_attempts += 1;
         let step = json!({
             "id": "fix",
             "agent": "${{ given }}",
-            "using": fixer.using.as_deref().unwrap_or(Project::DEFAULT_AGENT),
+            "using": using,
             "harness_tools": ["Read", "Glob", "Grep", "Edit", "Write"],
         });
+        let earlier_runs = self.case.value.decision.runs.len();
         if let Err(cause) =
-            self.run("fixer", json!("string"), self.brief(fixer, proof).into(), vec![step])?
+            self.run("fixer", json!("string"), self.brief(fixer, scope, proof).into(), vec![step])?
         {
-            return Ok(Err(format!("the fixer did not finish: {cause}")));
+            let has_started = self.has_fixer_started(earlier_runs)?;
+            self.case.value.fixer_attempts -= u32::from(!has_started);
+            self.case.save(&self.runtime.ledger)?;
+            return Ok(Err(format!(
+                "the fixer {}: {cause}",
+                if has_started { "did not finish" } else { "could not start" }
+            )));
         }
-        let known: Vec<_> = files.keys().map(|name| (self.place(name), name)).collect();
-        let read = |path: PathBuf| {
-            let stray = || path_text(path.strip_prefix(self.place("")).unwrap_or(&path));
-            let name = known
-                .iter()
-                .find(|(place, _)| *place == path)
-                .map_or_else(stray, |(_, name)| (*name).clone());
-            snapshot::read_text(&path)
-                .map(|text| (name, text))
-                .map_err(|error| format!("the fixer left a file that cannot be read: {error}"))
-        };
-        let entries = walkdir::WalkDir::new(&self.folder)
-            .into_iter()
-            .flatten()
-            .filter(|entry| !entry.file_type().is_dir());
-        Ok(entries.map(walkdir::DirEntry::into_path).map(read).collect())
+        let (mut after, mut others, scoped) = (files.clone(), Vec::new(), scope.files());
+        for path in self.copy.changed_since(&stamps) {
+            let (name, copied) = (
+                files.keys().chain(&scoped).find(|name| normalise(&root.join(name)) == path),
+                self.copy.of(&path),
+            );
+            match (name.filter(|_| !copied.is_symlink()), snapshot::read_text(&copied)) {
+                (None, _) => others.push(path_text(path.strip_prefix(root).unwrap_or(&path))),
+                (Some(name), Ok(text)) => _ = after.insert(name.clone(), text),
+                (Some(name), Err(error)) if error.is_not_found() => _ = after.remove(name),
+                (Some(_), Err(error)) => {
+                    return Ok(Err(format!("the fixer left a file that cannot be read: {error}")));
+                }
+            }
+        }
+        Ok(scope.check_kept(files, &after, others).map(|()| after))
     }
 
-    fn brief(&self, fixer: &Fixer, proof: &Proof) -> String {
+    /// A model has replied, or a command was found and ran.
+    fn has_fixer_started(&self, earlier_runs: usize) -> Result<bool> {
+        let Some(run) = self.case.value.decision.runs.get(earlier_runs) else { return Ok(false) };
+        let records = self.runtime.ledger.records(run)?;
+        let has_worked = |event: &Event| matches!(event, Event::AgentReported { report, .. } if report.usage.tokens() > 0 || report.harness == HarnessKind::Command.to_string());
+        let was_missing = |event: &Event| matches!(event, Event::StepFailed { failure, .. } if failure.kind == FailureKind::Setup || failure.details.get("exit_code").is_some_and(|code| *code == 126 || *code == 127));
+        Ok(records.iter().any(|record| has_worked(&record.event))
+            && !records.iter().any(|record| was_missing(&record.event)))
+    }
+
+    fn brief(&self, fixer: &Fixer, scope: &Scope, proof: &Proof) -> String {
         let entry = self.version.entry();
         let note = self
             .case
@@ -97,7 +132,7 @@ impl<'a> Draft<'a> {
         let lines = [
             Some(format!("Edit the Troth workflow `{entry}` in this folder.\n\n{}\n", fixer.instruction.trim())),
             note.map(|note| format!("The person who approved this added: {note}")),
-            Some(format!("Change only these (JSON Pointers into `{entry}`, or files): {}. Anything else, or a new file, voids your work.", fixer.scope.join(", "))),
+            Some(format!("Change only these (JSON Pointers into `{entry}`, or files): {}. Any other change or new file voids your work.", scope.describe())),
             (!proof.forbidden_references.is_empty()).then(|| format!("Leave no mention of: {}.", proof.forbidden_references.join(", "))),
             (!proof.expected_reads.is_empty()).then(|| format!("These activities must have exactly these `reads`: {}.", json!(proof.expected_reads))),
             Some("Keep comments and layout. Each activity's `reads` and `writes` must match what its steps use.".to_owned()),
@@ -106,13 +141,18 @@ impl<'a> Draft<'a> {
         lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 
-    pub(super) fn check(&mut self, files: &Files, checks: &[Vec<String>]) -> Attempt<()> {
+    pub(super) fn check(
+        &mut self,
+        before: &Files,
+        after: &Files,
+        checks: &[Vec<String>],
+    ) -> Attempt<()> {
         if checks.is_empty() {
             return Ok(Ok(()));
         }
-        self.write(files)?;
-        link_rest(self.version.root(), &self.place(""))
-            .map_err(Error::io("copy", self.version.root()))?;
+        if let Err(refusal) = self.fill(before, after, checks)? {
+            return Ok(Err(refusal));
+        }
         let mut checks = checks.to_vec();
         // This program need not be on the `PATH`.
         for program in checks
@@ -148,7 +188,7 @@ impl<'a> Draft<'a> {
         )?;
         let origin = Origin {
             caller: Caller::Decision { id: self.case.value.decision.id.clone() },
-            workdir: Some(self.place("")),
+            workdir: Some(self.copy.of(self.version.root())),
             ..Origin::default()
         };
         let started =
@@ -181,32 +221,38 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn place(&self, name: &str) -> PathBuf {
-        let original = snapshot::beside("", &path_text(&self.version.root().join(name)));
-        self.folder.join(original.trim_start_matches('/'))
-    }
-
-    fn write(&self, files: &Files) -> Result<()> {
-        _ = fs::remove_dir_all(&self.folder);
-        files.iter().try_for_each(|(name, text)| {
-            let path = self.place(name);
-            fs::create_dir_all(path.parent().unwrap_or(&self.folder))
-                .and_then(|()| fs::write(&path, text))
-                .map_err(Error::io("write", &path))
-        })
-    }
-}
-
-/// Lets checks reach the project's other files, such as their own scripts.
-fn link_rest(original: &Path, copy: &Path) -> std::io::Result<()> {
-    for entry in original.read_dir()? {
-        let name = entry?.file_name();
-        let (original, copy) = (original.join(&name), copy.join(&name));
-        if copy.is_dir() {
-            link_rest(&original, &copy)?;
-        } else if !copy.exists() {
-            std::os::unix::fs::symlink(original, copy)?;
+    /// Anew, with a change. `commands` may name scripts that lie beside the project.
+    fn fill<'c>(
+        &self,
+        before: &Files,
+        after: &Files,
+        commands: impl IntoIterator<Item = &'c Vec<String>>,
+    ) -> Attempt<()> {
+        self.clear();
+        let root = self.version.root();
+        if let Err(refusal) = self.copy.fill(self.runtime.ledger.home.path())? {
+            return Ok(Err(refusal));
         }
+        let is_beside = |name: &&String| name.starts_with("..") || root.join(name).is_symlink();
+        for name in changed(before, after).chain(after.keys().filter(is_beside)) {
+            match after.get(name) {
+                Some(text) => self.copy.write(&root.join(name), text)?,
+                None => _ = fs::remove_file(self.copy.of(&root.join(name))),
+            }
+        }
+        let beside = commands
+            .into_iter()
+            .flatten()
+            .filter(|word| word.starts_with("../"))
+            .map(|word| root.join(word));
+        beside
+            .filter(|script| script.is_file())
+            .for_each(|script| self.copy.link(&normalise(&script)));
+        Ok(Ok(()))
     }
-    Ok(())
+
+    fn clear(&self) {
+        // Its janitor also removes what was made read-only.
+        drop(self.folder.exists().then(|| Scratch::create(&self.folder)));
+    }
 }

@@ -1,15 +1,23 @@
 //! Decisions: proposed, answered by a person, and applied before their workflow's next run.
 
 mod apply;
+mod copy;
 mod draft;
 mod impact;
+mod proof;
 mod propose;
+mod revert;
+mod scripts;
+mod standing;
+mod swap;
 mod version;
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troth_decisions::{Choice, Files, Proposal};
+use troth_decisions::{Choice, Files, Proposal, Undo};
 pub use troth_decisions::{Proof, impact::Verdict, validate::Receipt};
 use troth_machine::{QuestionKind, Refusal};
 use troth_plan::{Digest, RunId, Value, suggest};
@@ -18,12 +26,17 @@ use troth_runtime::{
     stored::{Storable, Stored},
 };
 
-pub(crate) use self::{apply::apply_answered, propose::propose_by_call};
 pub use self::{
-    apply::{Application, apply},
+    apply::{Application, apply, apply_one},
     impact::{Impact, Window, impact},
     propose::propose,
+    revert::revert,
     version::diff,
+};
+pub(crate) use self::{
+    apply::{apply_answered, apply_to_schedule, before_child, block_of_queued, for_schedules},
+    propose::propose_by_call,
+    revert::watch_for_regression,
 };
 use crate::{Error, Ledger, Reply, Result};
 
@@ -48,6 +61,14 @@ pub struct Decision {
     pub applied: Option<Applied>,
     /// The runs of its fixers and checks.
     pub runs: Vec<RunId>,
+    #[serde(default)]
+    pub issue: Option<String>,
+    /// How often it was proposed again while it was open.
+    #[serde(default)]
+    pub repeats: u32,
+    /// Why it could not be applied as things stand. It is worked out each time that the decision is shown.
+    #[serde(default)]
+    pub obstacle: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, JsonSchema)]
@@ -59,6 +80,7 @@ pub enum State {
     Answered,
     Applied,
     Closed,
+    Reverted,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -79,6 +101,9 @@ pub struct Applied {
     pub new_digest: Digest,
     pub diff: String,
     pub receipt: Value,
+    /// The plan's fingerprints, before and after.
+    #[serde(default)]
+    pub plans: Option<(Digest, Digest)>,
 }
 
 /// A decision, with what applying it needs.
@@ -91,7 +116,19 @@ struct Case {
     /// Since the last answer.
     fixer_attempts: u32,
     /// Recorded before any file is replaced, so that recovery can tell by looking at them.
-    swap: Option<apply::Swap>,
+    swap: Option<swap::Swap>,
+    /// Once it has been applied.
+    #[serde(default)]
+    undo: Option<Undo>,
+    /// How each file that it removed was stored.
+    #[serde(default)]
+    forms: BTreeMap<String, swap::Form>,
+    /// The workflow's file from the project's folder, when it was proposed.
+    #[serde(default)]
+    origin: Option<String>,
+    /// Where the workflow was before it was renamed.
+    #[serde(default)]
+    former_files: Vec<String>,
 }
 
 impl Storable for Case {
@@ -103,6 +140,21 @@ impl Storable for Case {
 }
 
 impl Case {
+    fn new(decision: Decision, proposal: Proposal, base: Files, origin: &str) -> Self {
+        let (undo, forms, former_files) = Default::default();
+        Self {
+            decision,
+            proposal,
+            base,
+            fixer_attempts: 0,
+            swap: None,
+            undo,
+            forms,
+            origin: Some(origin.to_owned()),
+            former_files,
+        }
+    }
+
     fn chosen(&self) -> Option<&Choice> {
         self.proposal.option(&self.decision.answers.last()?.option)
     }
@@ -113,11 +165,25 @@ impl Decision {
         text.starts_with(PREFIX)
     }
 
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Pending | State::Answered)
+    }
+
+    /// Without the `User::"…"` around the name.
+    pub fn proposer(&self) -> String {
+        let (kind, name) = self.proposed_by.split_once("::").unwrap_or(("User", &self.proposed_by));
+        let name = name.trim_matches('"');
+        if kind == "User" { name.to_owned() } else { format!("agent {name}") }
+    }
+
     pub fn as_question(&self) -> QuestionReport {
         QuestionReport {
             id: self.id.as_str().into(),
             kind: QuestionKind::Decision,
-            text: self.question.clone(),
+            text: self.issue.as_ref().map_or_else(
+                || self.question.clone(),
+                |issue| format!("{}\n(issue: {issue})", self.question.trim_end()),
+            ),
             options: self.options.clone(),
             workflow: self.workflow.clone(),
             run: None,
@@ -133,11 +199,11 @@ impl Decision {
 /// Oldest first.
 pub fn list(ledger: &Ledger, state: Option<State>) -> Result<Vec<Decision>> {
     let cases = Stored::<Case>::all(ledger, state.map(|state| state.to_string()).as_deref())?;
-    Ok(cases.into_iter().map(|case| case.value.decision).collect())
+    Ok(cases.into_iter().map(|case| case.value.shown()).collect())
 }
 
 pub fn find(ledger: &Ledger, id: &str) -> Result<Decision> {
-    Ok(stored_case(ledger, id)?.value.decision)
+    Ok(stored_case(ledger, id)?.value.shown())
 }
 
 /// An answer can be replaced until it has been acted on.
@@ -176,7 +242,7 @@ fn amend(ledger: &Ledger, id: &str, change: impl Fn(&mut Case) -> Result<()>) ->
     loop {
         let mut case = stored_case(ledger, id)?;
         let Decision { state, file, .. } = &case.value.decision;
-        if matches!(state, State::Applied | State::Closed) {
+        if !case.value.decision.is_open() {
             return Err(Error::Denied(format!("decision {id} is already {state}")));
         }
         if case.value.swap.is_some() {
@@ -187,7 +253,7 @@ fn amend(ledger: &Ledger, id: &str, change: impl Fn(&mut Case) -> Result<()>) ->
         change(&mut case.value)?;
         match case.save(ledger) {
             Err(error) if error.is_conflict() => {}
-            saved => return saved.map(|()| case.value.decision),
+            saved => return saved.map(|()| case.value.shown()),
         }
     }
 }

@@ -1,21 +1,24 @@
 //! Takes a proposal in, if every patch in it would apply and leave a sound workflow.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use jiff::Timestamp;
 use serde_json::json;
 use troth_analysis::Examined;
 use troth_decisions::{
-    Action, Choice, Files, Proof, Proposal,
-    change::{self, Scope},
+    Action, Choice, Files, Proof, Proposal, Scope,
+    change::{self, Names},
     impact::Metric,
+    permissions,
 };
 use troth_load::{Reader, Snapshot};
 use troth_machine::{FailureKind, Outcome, Places, Principal};
 use troth_plan::{Finding, Map, Plan, Project, RunId, Type, suggest};
 use troth_runtime::{path_text, random_id, report::OptionReport, stored::Stored};
 
-use super::{Case, Decision, PREFIX, State, version::Version};
+use super::{
+    Case, Decision, PREFIX, State, draft::Attempt, proof, standing::Place, version::Version,
+};
 use crate::{Error, Ledger, Result};
 
 /// Where a proposal comes from.
@@ -87,15 +90,34 @@ fn take_in(
     };
 
     let version = Version::open(&folder.join(&proposal.workflow))?;
-    let (mut options, mut base) = (Vec::new(), version.files());
+    let (file, place) = (path_text(&version.workflow.file()), Place::of(&version.workflow.file()));
+    let (twins, outdated): (Vec<_>, Vec<_>) =
+        open_twins(ledger, &file, &proposal)?.into_iter().partition(|twin| {
+            twin.value
+                .proposal
+                .options
+                .iter()
+                .all(|choice| twin.value.obstacle_to(choice).is_none())
+        });
+    if let Some(twin) = twins.first() {
+        let is_resent = twin.key == id;
+        return super::amend(ledger, &twin.key, |case| {
+            case.decision.repeats += u32::from(!is_resent);
+            Ok(())
+        });
+    }
+
+    let names = Names { entry: version.entry(), origin: version.entry() };
+    let named: Vec<_> = proposal
+        .options
+        .iter()
+        .flat_map(|choice| choice.action.files(names))
+        .chain([place.entry.clone()])
+        .collect();
+    let (mut options, base) = (Vec::new(), place.read(&named));
     for choice in &proposal.options {
-        match preview(&version, &base, choice) {
-            Ok(preview) => options.push(OptionReport {
-                id: choice.id.clone(),
-                label: choice.label.clone(),
-                note_required: false,
-                preview: Some(preview),
-            }),
+        match preview(&version, &base, choice, names)? {
+            Ok(option) => options.push(option),
             Err(fault) => findings.push(Finding::invalid(
                 choice.span,
                 format!("option `{}` cannot be offered: {fault}", choice.id),
@@ -105,16 +127,12 @@ fn take_in(
     if !findings.is_empty() {
         return Err(refuse(findings));
     }
-    let is_scoped = |path: &String| {
-        proposal.options.iter().any(|choice| matches!(&choice.action, Action::TargetedFixer { fixer, .. } if Scope::new(fixer, version.entry()).files.contains(path)))
-    };
-    base.retain(|path, _| path == version.entry() || is_scoped(path));
     let decision = Decision {
         id: id.clone(),
         state: State::Pending,
         outcome: None,
         workflow: version.workflow.definition.plan.name.clone(),
-        file: path_text(&version.workflow.file()),
+        file,
         question: proposal.question.clone(),
         options,
         proposed_by: by.to_string(),
@@ -122,31 +140,90 @@ fn take_in(
         answers: Vec::new(),
         applied: None,
         runs: Vec::new(),
+        issue: proposal.issue.clone(),
+        repeats: 0,
+        obstacle: None,
     };
-    Stored::new(id.clone(), Case { decision, proposal, base, fixer_attempts: 0, swap: None })
+    Stored::new(id.clone(), Case::new(decision, proposal, base, version.entry()))
         .save_once(ledger)?;
+    for stale in
+        outdated.iter().filter(|twin| twin.value.decision.state == State::Pending && twin.key != id)
+    {
+        super::withdraw(
+            ledger,
+            by.name(),
+            &stale.key,
+            &format!("it was stale, and {id} takes its place"),
+        )?;
+    }
     super::find(ledger, &id)
 }
 
+/// The open decisions for the same workflow that are about the same issue, or that offer the same changes.
+fn open_twins(ledger: &Ledger, file: &str, proposal: &Proposal) -> Result<Vec<Stored<Case>>> {
+    let substance = |proposal: &Proposal| {
+        let edits = proposal.options.iter().any(|choice| choice.action.proof().is_some());
+        let options =
+            proposal.options.iter().map(|choice| json!([choice.id, choice.action, choice.impact]));
+        json!([(!edits).then_some(&proposal.question), Vec::from_iter(options)])
+    };
+    let is_twin = |Stored { value: case, .. }: &Stored<Case>| {
+        let is_same = match (&case.proposal.issue, &proposal.issue) {
+            (Some(its), Some(ours)) => its == ours,
+            _ => substance(&case.proposal) == substance(proposal),
+        };
+        let is_declined =
+            case.chosen().is_some_and(|choice| matches!(choice.action, Action::NoChange));
+        is_same && case.decision.file == file && case.swap.is_none() && !is_declined
+    };
+    let open = [State::Pending, State::Answered]
+        .map(|state| Stored::<Case>::all(ledger, Some(&state.to_string())));
+    Ok(open
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .flatten()
+        .filter(is_twin)
+        .collect())
+}
+
 /// What a person is shown before choosing.
-fn preview(version: &Version, files: &Files, choice: &Choice) -> Result<String, String> {
-    let (entry, definition) = (version.entry(), &version.workflow.definition);
+fn preview(
+    version: &Version,
+    files: &Files,
+    choice: &Choice,
+    names: Names<'_>,
+) -> Attempt<OptionReport> {
+    let definition = &version.workflow.definition;
+    let plain = |text: &str| Ok(Ok(card(choice, text.to_owned(), BTreeSet::new())));
+    if let Some(fault) =
+        choice.action.files(names).iter().find_map(|name| version.why_untouchable(name))
+    {
+        return Ok(Err(fault));
+    }
     match &choice.action {
-        Action::Prose => Ok("Edits nothing: someone has to act on it by hand.".to_owned()),
-        Action::NoChange => Ok("Changes nothing.".to_owned()),
-        Action::ExternalWait { reason } => Ok(format!(
+        Action::Prose => plain("Edits nothing: someone has to act on it by hand."),
+        Action::NoChange | Action::Revert { .. } => plain("Changes nothing."),
+        Action::ExternalWait { reason } => plain(&format!(
             "Edits nothing, and waits for {}.",
             reason.as_deref().unwrap_or("something outside")
         )),
-        Action::DirectApply { patch, proof } => {
-            let text = files.get(entry).map_or("", String::as_str);
-            let changed = Files::from([(entry.to_owned(), change::patched(text, text, patch)?)]);
-            let new = version.with(&changed).map_err(|error| error.to_string())?;
-            if let Some(issue) = version.validate(&new, proof).issues.first() {
-                return Err(format!("the patched workflow would be unsound: {issue}"));
-            }
-            check_metric(choice, &new.workflow.definition.plan)?;
-            Ok(change::diff(files, &changed) + &conditions(proof))
+        Action::DirectApply { patch, files: edits, proof } => {
+            let after = match change::edited(patch, edits, names, files, files) {
+                Ok(after) => after,
+                Err(fault) => return Ok(Err(fault)),
+            };
+            Ok(proof::examine(version, files, &after, proof)?.and_then(|proved| {
+                proved.receipt.issues.first().map_or(Ok(()), |issue| {
+                    Err(format!("the patched workflow would be unsound: {issue}"))
+                })?;
+                check_metric(choice, &proved.new.workflow.definition.plan)?;
+                Ok(card(
+                    choice,
+                    change::diff(files, &after) + &conditions(proof),
+                    permissions::changed_by(definition, files, &after),
+                ))
+            }))
         }
         Action::TargetedFixer { fixer, proof } => {
             let (agent, agents) = (
@@ -154,28 +231,47 @@ fn preview(version: &Version, files: &Files, choice: &Choice) -> Result<String, 
                 &definition.project.agents,
             );
             if !agents.contains_key(agent) {
-                return Err(format!(
+                return Ok(Err(format!(
                     "there is no agent `{agent}` ({})",
                     suggest::instead(agent, agents.keys())
-                ));
+                )));
             }
-            if let Some(file) = Scope::new(fixer, entry)
-                .files
-                .iter()
-                .find(|file| !files.contains_key(*file) || *file == troth_load::PROJECT_FILE)
-            {
-                return Err(format!(
-                    "its scope names `{file}`, which is no prompt, include or test of the workflow; a JSON Pointer starts with `/`"
-                ));
-            }
-            check_metric(choice, &definition.plan)?;
-            Ok(format!(
-                "Agent `{agent}` is told: {}\nIt may change only: {}\n{}",
+            let scope = Scope::new(fixer, names);
+            let absent = scope
+                .files()
+                .into_iter()
+                .filter(|file| !files.contains_key(file))
+                .map(|file| format!("It may add the file: {file}\n"));
+            let text = format!(
+                "Agent `{agent}` is told: {}\nIt may change only: {}\n",
                 fixer.instruction.trim(),
-                fixer.scope.join(", "),
-                conditions(proof)
-            ))
+                scope.describe()
+            );
+            let text = text + &String::from_iter(absent) + &conditions(proof);
+            Ok(check_metric(choice, &definition.plan)
+                .map(|()| card(choice, text, permissions::open_to(definition, &scope, files))))
         }
+    }
+}
+
+pub(super) fn card(choice: &Choice, text: String, permissions: BTreeSet<&str>) -> OptionReport {
+    let verb = if matches!(choice.action, Action::TargetedFixer { .. }) {
+        "may change"
+    } else {
+        "changes"
+    };
+    let mark = (!permissions.is_empty()).then(|| {
+        format!(
+            "Take care: it {verb} permissions ({}).\n",
+            Vec::from_iter(permissions.iter().copied()).join(", ")
+        )
+    });
+    OptionReport {
+        id: choice.id.clone(),
+        label: choice.label.clone(),
+        note_required: false,
+        preview: Some(mark.unwrap_or_default() + &text),
+        permissions: permissions.into_iter().map(str::to_owned).collect(),
     }
 }
 

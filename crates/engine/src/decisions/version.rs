@@ -1,21 +1,28 @@
-//! A workflow with its test files: everything that a change to it can touch or leave behind.
+//! A workflow with its tests and scripts: what a change to it can leave behind.
 
-use std::path::Path;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use troth_analysis::Workflow;
 use troth_decisions::{
     Files, Proof,
     validate::{self, Receipt, validate},
 };
-use troth_load::{Snapshot, discover, snapshot, yaml};
-use troth_plan::{FileId, Sources};
+use troth_load::{discover, snapshot, yaml};
+use troth_plan::{FileId, SourceFile, Sources};
 use troth_runtime::path_text;
+use troth_sys::files::normalise;
 
+use super::scripts;
 use crate::Result;
 
 pub(super) struct Version {
     pub workflow: Workflow,
     tests: Files,
+    pub scripts: Files,
     /// Why a test file beside the workflow could not be searched.
     unreadable: Vec<String>,
 }
@@ -27,21 +34,18 @@ impl Version {
         let (mut tests, mut unreadable) = (Files::new(), Vec::new());
         for path in discover::files(root, discover::TEST)? {
             let name = path_text(path.strip_prefix(root).unwrap_or(&path));
-            let is_ours = |text: &str| {
-                let tree = yaml::parse_text(FileId::default(), text).0;
-                tree.get("workflow")
-                    .and_then(|named| named.as_str())
-                    .is_some_and(|named| snapshot::beside(&name, named) == *entry)
-            };
             match snapshot::read_text(&path) {
-                Ok(text) if is_ours(&text) => _ = tests.insert(name, text),
+                Ok(text) if tested_by(&name, &text).as_ref() == Some(entry) => {
+                    _ = tests.insert(name, text)
+                }
                 Err(error) if path.parent() == workflow.file().parent() => {
                     unreadable.push(error.to_string())
                 }
                 _ => {}
             }
         }
-        Ok(Self { workflow, tests, unreadable })
+        let scripts = scripts::of(&workflow.definition, root, scripts::on_disk(root));
+        Ok(Self { workflow, tests, scripts, unreadable })
     }
 
     pub(super) fn entry(&self) -> &str {
@@ -53,43 +57,89 @@ impl Version {
     }
 
     pub(super) fn files(&self) -> Files {
-        self.workflow.pinned.files.clone().into_iter().chain(self.tests.clone()).collect()
+        let pinned = self.workflow.pinned.files.iter();
+        pinned
+            .chain(&self.tests)
+            .chain(&self.scripts)
+            .map(|(path, text)| (path.clone(), text.clone()))
+            .collect()
     }
 
-    /// As it would be with these texts.
-    pub(super) fn with(&self, files: &Files) -> Result<Self> {
-        let tests = self
-            .tests
-            .iter()
-            .map(|(path, text)| (path.clone(), files.get(path).unwrap_or(text).clone()))
-            .collect();
-        let workflow =
-            Workflow::load(Snapshot::live(self.root()).with(files.clone()), self.entry())?;
-        Ok(Self { workflow, tests, unreadable: self.unreadable.clone() })
+    /// The files that a run of it reads or runs. A workflow that it calls has a start of its own.
+    pub(super) fn uses(&self) -> BTreeSet<PathBuf> {
+        let (definition, included) = (
+            &self.workflow.definition,
+            self.workflow.definition.plan.steps().map(|(_, step)| step.span.file),
+        );
+        let included: BTreeSet<_> = included.collect();
+        let is_own = |file: &&Arc<SourceFile>| {
+            included.contains(&file.id) || !definition.project.workflows.contains_key(&file.path)
+        };
+        let own = self.workflow.examined.sources.iter().filter(is_own).map(|file| &file.path);
+        own.chain(self.scripts.keys()).map(|path| normalise(&self.root().join(path))).collect()
     }
 
-    pub(super) fn validate(&self, new: &Self, proof: &Proof) -> Receipt {
-        let examined = &new.workflow.examined;
-        let issues = examined
-            .errors()
-            .map(|finding| examined.describe(finding))
-            .chain(new.unreadable.clone());
-        let mut tests = Sources::default();
-        new.tests.iter().for_each(|(path, text)| _ = tests.add(path, text));
+    /// A change may touch text files in the project, and those of the definition wherever they are.
+    pub(super) fn why_untouchable(&self, name: &str) -> Option<String> {
+        let path = self.root().join(name);
+        let existing = path.ancestors().find(|each| each.symlink_metadata().is_ok());
+        let is_inside = existing
+            .and_then(|each| each.canonicalize().ok())
+            .is_some_and(|real| real.starts_with(self.root()));
+        let fault = match snapshot::read_text(&path) {
+            _ if self.workflow.pinned.files.contains_key(name) => return None,
+            _ if !is_inside
+                || name.starts_with("..")
+                || name.split('/').any(|part| part == ".git") =>
+            {
+                "is not one of the project's files".to_owned()
+            }
+            _ if path.is_dir() => "is a folder; name each of its files".to_owned(),
+            Err(error) if !error.is_not_found() => format!("cannot be edited: {error}"),
+            _ => return None,
+        };
+        Some(format!("`{name}` {fault}"))
+    }
+
+    /// `issues` are those that were found elsewhere in the project.
+    pub(super) fn validate(&self, new: &Self, proof: &Proof, mut issues: Vec<String>) -> Receipt {
+        issues.splice(
+            ..0,
+            new.errors().chain(self.unreadable.iter().chain(&new.unreadable).cloned()),
+        );
+        issues.dedup();
+        let sources = |files: &Files| {
+            let mut sources = Sources::default();
+            files.iter().for_each(|(path, text)| _ = sources.add(path, text));
+            sources
+        };
         let [old, new] = [self, new].map(|each| validate::Version {
             definition: &each.workflow.definition,
             digest: each.workflow.digest(),
+            tests: sources(&each.tests),
+            scripts: sources(&each.scripts),
         });
-        validate(&old, &new, &tests, proof, issues.collect())
+        validate(&old, &new, proof, issues)
     }
+
+    pub(super) fn errors(&self) -> impl Iterator<Item = String> {
+        self.workflow.examined.errors().map(|finding| self.workflow.examined.describe(finding))
+    }
+}
+
+/// The workflow that a test file names.
+fn tested_by(name: &str, text: &str) -> Option<String> {
+    let tree = yaml::parse_text(FileId::default(), text).0;
+    Some(snapshot::beside(name, tree.get("workflow")?.as_str()?))
 }
 
 /// Change validation by itself.
 pub fn diff(old: &Path, new: &Path, proof: &Proof) -> Result<Receipt> {
-    let (old, mut new) = (Version::open(old)?, Version::open(new)?);
+    let (mut old, mut new) = (Version::open(old)?, Version::open(new)?);
+    old.unreadable.clear();
     // A draft beside the old file is meant to replace it, and would inherit its tests.
     if old.root() == new.root() {
         new.tests.extend(old.tests.clone());
     }
-    Ok(old.validate(&new, proof))
+    Ok(old.validate(&new, proof, Vec::new()))
 }

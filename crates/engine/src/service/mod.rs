@@ -22,7 +22,7 @@ use troth_sys::wake::{Bell, Waiter};
 
 pub use self::requests::{Answered, Served};
 use self::watch::Watch;
-use crate::{Engine, Error, Ledger, Observer, Result, audit::Verdict, dispatch};
+use crate::{Engine, Error, Ledger, Observer, Result, audit::Verdict, decisions, dispatch};
 
 /// How often the clock and the served files are looked at.
 const TICK: Duration = Duration::from_millis(200);
@@ -123,13 +123,24 @@ impl Service {
     }
 
     fn fire_due(&self, watch: &mut Watch, awake_since: Timestamp) -> Result<()> {
+        // Before the files are looked at, so that no slot of a schedule fires once a decision has changed it.
+        let mut changing = decisions::for_schedules(self.ledger())?;
+        changing.retain(|(_, files)| files.iter().any(|file| self.serves(&path_text(file))));
+        for id in changing.iter().map(|(id, _)| id.clone()) {
+            self.spawn(format!("decision {id}"), 0, move |service| {
+                decisions::apply_to_schedule(&service.engine.runtime, &id, &*service.observer)
+            });
+        }
         watch.refresh(self);
         let scheduled = watch.schedules().map(|(file, _)| path_text(file)).collect();
         if watch.scheduled.as_ref() != Some(&scheduled) {
             self.switch_off_others(&scheduled)?;
             watch.scheduled = Some(scheduled);
         }
-        for (file, schedule) in watch.schedules() {
+        for (file, schedule) in watch
+            .schedules()
+            .filter(|(file, _)| changing.iter().all(|(_, files)| !files.contains(*file)))
+        {
             let (file, schedule) = (path_text(file), schedule.clone());
             if self.is_due(&file, &schedule)? {
                 self.spawn(format!("the schedule of {file}"), 0, move |service| {

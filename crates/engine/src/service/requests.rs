@@ -142,7 +142,8 @@ impl Service {
     pub fn retry(&self, user: &str, request: &retries::Request) -> Result<RunId> {
         self.check_is_served(&request.run)?;
         let runtime = self.engine.runtime.as_user(user);
-        let run = runtime.record(retries::prepare(&runtime, request)?.0, &*self.observer)?;
+        let run = runtime
+            .record(retries::prepare(&runtime, request, &*self.observer)?.0, &*self.observer)?;
         self.take_up(&run).map(|()| run)
     }
 
@@ -166,5 +167,9 @@ impl Service {
         let file = PathBuf::from(decisions::find(self.ledger(), decision)?.file);
         decisions::apply(&self.engine.runtime.as_user(user), &file, &*self.observer)?;
         decisions::find(self.ledger(), decision)
+    }
+
+    pub fn apply_alone(&self, user: &str, decision: &str) -> Result<Decision> {
+        decisions::apply_one(&self.engine.runtime.as_user(user), decision, &*self.observer)
     }
 }

@@ -12,22 +12,22 @@ use troth_engine::{
 use crate::support::*;
 
 /// An agent that leaves a mark, and then runs `edit` in its copy of the files.
-fn with_fixer(edit: &str) -> Project {
+pub(crate) fn with_fixer(edit: &str) -> Project {
     let project = Project::with_flow(NIGHTLY);
-    let script = format!("cat > '{}/fixer-task'; {edit}", project.root.display());
+    let script = format!("cat > '{}/../fixer-task'; {edit}", project.root.display());
     project.file(
         "troth.yaml",
         &json!({ "agents": { "default": { "command": ["sh", "-c", script] } } }).to_string(),
     )
 }
 
-fn fixer(more: &str) -> String {
+pub(crate) fn fixer(more: &str) -> String {
     format!(
         "{{ mode: targeted_fixer, instruction: 'Shrink ${{{{ it }}}}.', scope: [/activities/build]{more} }}"
     )
 }
 
-fn propose(project: &Project, apply: &str) -> Result<Decision> {
+pub(crate) fn propose(project: &Project, apply: &str) -> Result<Decision> {
     let options = format!(
         "
   - {{ id: change, apply: {apply} }}
@@ -44,7 +44,7 @@ fn propose(project: &Project, apply: &str) -> Result<Decision> {
     decisions::propose(&project.ledger(), USER, &project.root.join("decision.yaml"))
 }
 
-fn answer(project: &Project, id: &str, option: &str) -> Result<Decision> {
+pub(crate) fn answer(project: &Project, id: &str, option: &str) -> Result<Decision> {
     decisions::answer(&project.ledger(), USER, &reply(id, option))
 }
 
@@ -54,7 +54,7 @@ pub(crate) fn decide(project: &Project, apply: &str, option: &str) -> String {
     id
 }
 
-fn apply(project: &Project) -> Value {
+pub(crate) fn apply(project: &Project) -> Value {
     json!(decisions::apply(&project.runtime(), &project.root.join(FLOW), &()).unwrap())
 }
 
@@ -89,7 +89,7 @@ fn each_mode_does_only_what_the_chosen_option_says() {
             assert_has(latest(&project)["outcome"].clone(), outcome);
             assert_eq!(project.read(FLOW), dedent(NIGHTLY).replace("10", &size.to_string()));
             assert_eq!(
-                project.read("fixer-task").contains("Shrink ${{ it }}."),
+                project.read("../fixer-task").contains("Shrink ${{ it }}."),
                 is_fixer && option == "change"
             );
             assert_eq!(inbox(&project)["unapplied"], u8::from(state == "answered"));
@@ -274,7 +274,10 @@ fn diff_finds_leftovers_in_prompts_and_tests_and_no_longer_names() {
         ]
     );
     assert_eq!(receipt["read_mismatches"][0]["actual"], json!([]));
-    assert_eq!(each(&receipt["changes"], "part"), ["outputs", "start", "activity", "steps"]);
+    assert_eq!(
+        each(&receipt["changes"], "part")[..5],
+        ["outputs", "start", "activity", "steps", "argv"]
+    );
     assert_eq!(receipt["old_digest"], project.run(Completed)["digest"]);
     assert_eq!(diff(FLOW, Proof::default())["passed"], true);
 }
@@ -305,7 +308,7 @@ fn impact_comes_from_the_runs_and_never_from_applying() {
     let id = decide(&project, &measured, "change");
     decide(
         &project,
-        "{ mode: direct_apply, patch: [{ op: add, path: /description, value: x }] }",
+        "{ mode: direct_apply, patch: [{ op: add, path: /limits, value: { steps: 9 } }] }",
         "change",
     );
     repeat(&project, 3);

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod audit;
+mod changes;
 mod decisions;
 mod housekeeping;
 mod retries;

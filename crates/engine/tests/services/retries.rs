@@ -18,7 +18,7 @@ fn request(run: &Value, from: Option<&str>, set: &[(&str, &str)]) -> Request {
 
 fn drive(project: &Project, request: &Request) -> Result<Value> {
     let runtime = project.runtime();
-    let (started, _) = retries::prepare(&runtime, request)?;
+    let (started, _) = retries::prepare(&runtime, request, &())?;
     Ok(project.report(&runtime.drive(started, &())?.id))
 }
 

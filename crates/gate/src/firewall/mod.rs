@@ -53,14 +53,33 @@ pub fn headline(result: &Value) -> String {
     match (command_output(result), result) {
         (Some(output), _) => {
             let lines = output.get("lines").and_then(Value::as_array).map_or(0, Vec::len);
+            let printed = output
+                .get("stdout")
+                .and_then(Value::as_str)
+                .and_then(|text| serde_json::from_str::<Value>(text).ok());
+            let data = printed
+                .filter(|data| data.is_array() || data.is_object())
+                .map(|data| format!(" of JSON: {}", headline(&data)));
             format!(
-                "exit code {}, {}",
+                "exit code {}, {}{}",
                 output.get("exit_code").unwrap_or(&Value::Null),
-                count(lines, "line")
+                count(lines, "line"),
+                data.unwrap_or_default()
             )
         }
         (None, Value::Array(rows)) => count(rows.len(), "row"),
-        (None, Value::Object(fields)) => count(fields.len(), "field"),
+        (None, Value::Object(fields)) => {
+            // A field's name may be data, so the lists are only counted.
+            let lists = fields
+                .values()
+                .filter_map(Value::as_array)
+                .map(|rows| count(rows.len(), "row"))
+                .take(3);
+            match Vec::from_iter(lists).as_slice() {
+                [] => count(fields.len(), "field"),
+                lists => format!("{}, with {}", count(fields.len(), "field"), lists.join(" and ")),
+            }
+        }
         (None, Value::String(text)) => format!("{} of text", count(text.len(), "byte")),
         (None, other) => value::kind(other).to_owned(),
     }

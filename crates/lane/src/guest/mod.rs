@@ -13,7 +13,7 @@ use std::{
 use troth_gate::effect::Captured;
 use troth_sys::Bounds;
 
-use crate::workspace::Workspace;
+use crate::{declaration::Declaration, workspace::Workspace};
 
 #[derive(
     Clone,
@@ -49,8 +49,7 @@ pub(crate) trait Guest {
 
 pub(crate) struct Phase<'a> {
     pub steps: &'a [Vec<String>],
-    /// From the checkout's root.
-    pub folder: String,
+    pub declaration: &'a Declaration,
     pub secrets: &'a [(String, String)],
     pub has_network: bool,
     pub timeout: Duration,
@@ -61,6 +60,8 @@ pub(crate) struct Phase<'a> {
 pub(crate) enum Ending {
     Exited(i32),
     Timeout,
+    /// It reached a cap on memory or disk.
+    Capped(String),
     /// The guest itself failed, or was stopped.
     Broken(String),
 }
@@ -73,6 +74,8 @@ pub(crate) fn open(kind: Kind, images: &Path) -> Result<Box<dyn Guest>, String> 
     })
 }
 
+/// Of the workload's user, and of the guest.
+const NAME: &str = "lane";
 /// Made by each phase's script, as proof that the guest came up.
 const STARTED: &str = ".started";
 
@@ -82,7 +85,14 @@ impl Phase<'_> {
         let folders: Vec<_> =
             extra_toolchains().iter().map(|folder| format!("{}/bin:", folder.display())).collect();
         let path = format!("{}/usr/local/bin:/usr/bin:/bin", folders.concat());
-        let fixed = [("PATH", path.as_str()), ("HOME", "/work/home"), ("LANG", "C.UTF-8")];
+        let fixed = [
+            ("PATH", path.as_str()),
+            ("HOME", "/work/home"),
+            ("LANG", "C.UTF-8"),
+            ("USER", NAME),
+            ("LOGNAME", NAME),
+            ("TROTH_COMMIT", &self.declaration.commit),
+        ];
         let variables = fixed
             .into_iter()
             .chain(self.secrets.iter().map(|(name, value)| (name.as_str(), value.as_str())));
@@ -96,11 +106,26 @@ impl Phase<'_> {
             )
         };
         let steps: String = self.steps.iter().map(step).collect();
+        // The watch on the disk looks only now and then, and one file can grow fast.
+        let largest_file = self
+            .declaration
+            .max_disk_bytes
+            .map(|bytes| format!("ulimit -f {}\n", bytes.div_ceil(512)))
+            .unwrap_or_default();
         format!(
-            ": >/work/{STARTED}\nulimit -c 0\n{exports}cd {} || exit\n{steps}",
-            quote(&format!("/work/src/{}", self.folder))
+            ": >/work/{STARTED}\nulimit -c 0\n{largest_file}{exports}cd {} || exit\n{steps}",
+            quote(&format!("/work/src/{}", self.declaration.in_checkout("")))
         )
     }
+}
+
+/// The files of `/etc` that give the workload's user and the guest their names.
+fn names(user: u32) -> [(&'static str, String); 3] {
+    [
+        ("passwd", format!("root:x:0:0::/:/bin/sh\n{NAME}:x:{user}:{user}::/work/home:/bin/sh\n")),
+        ("group", format!("root:x:0:\n{NAME}:x:{user}:\n")),
+        ("hosts", format!("127.0.0.1 localhost {NAME}\n::1 localhost\n")),
+    ]
 }
 
 fn quote(word: &str) -> String {

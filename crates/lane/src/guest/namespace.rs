@@ -1,12 +1,12 @@
 //! The default guest: Linux namespaces, through bubblewrap.
 
-use std::io;
+use std::{fs, io};
 
 use troth_gate::effect::Captured;
-use troth_sandbox::Bubblewrap;
+use troth_sandbox::{Bubblewrap, MemoryLimit};
 use troth_sys::{Halt, process::Exit};
 
-use super::{Ending, Guest, Phase, STARTED, Share, toolchain};
+use super::{Ending, Guest, NAME, Phase, STARTED, Share, names, toolchain};
 use crate::workspace::Workspace;
 
 impl Guest for Bubblewrap {
@@ -26,7 +26,7 @@ impl Guest for Bubblewrap {
             "--gid",
             "1000",
             "--hostname",
-            "lane",
+            NAME,
         ]);
         for share in toolchain() {
             match share {
@@ -34,9 +34,16 @@ impl Guest for Bubblewrap {
                 Share::Link(path, target) => command.arg("--symlink").args([target, path]),
             };
         }
-        let lookup = ["/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf"]
-            .into_iter()
-            .filter(|_| phase.has_network);
+        for (name, mut text) in names(1000) {
+            if name == "hosts" && phase.has_network {
+                text += &fs::read_to_string("/etc/hosts").unwrap_or_default();
+            }
+            let file = workspace.private().join(name);
+            fs::write(&file, text)?;
+            command.arg("--ro-bind").arg(file).arg(format!("/etc/{name}"));
+        }
+        let lookup =
+            ["/etc/resolv.conf", "/etc/nsswitch.conf"].into_iter().filter(|_| phase.has_network);
         lookup
             .chain(["/etc/ld.so.cache"])
             .for_each(|file| _ = command.args(["--ro-bind-try", file, file]));
@@ -52,9 +59,12 @@ impl Guest for Bubblewrap {
             "--dev-bind",
             "/dev/null",
             "/dev/tty",
-            "--tmpfs",
-            "/tmp",
         ]);
+        // Under a cap, it is counted with the rest.
+        match phase.declaration.max_disk_bytes {
+            Some(_) => command.args(["--symlink", "work/tmp", "/tmp"]),
+            None => command.args(["--tmpfs", "/tmp"]),
+        };
         command.arg("--bind").arg(workspace.shared()).args([
             "/work",
             "--remount-ro",
@@ -63,8 +73,17 @@ impl Guest for Bubblewrap {
             "-s",
         ]);
 
+        let memory = match phase.declaration.max_memory_bytes.map(MemoryLimit::new).transpose() {
+            Ok(memory) => memory,
+            Err(cause) => {
+                return Ok(Ending::Broken(format!("the guest cannot start, since {cause}")));
+            }
+        };
+        let command =
+            memory.as_ref().map_or_else(|| command.clone(), |limit| limit.around(&command));
+
         let marker = workspace.shared().join(STARTED);
-        _ = std::fs::remove_file(&marker);
+        _ = fs::remove_file(&marker);
         let mut first = Vec::new();
         let exit = command.spawn()?.finish(
             phase.script().as_bytes(),
@@ -75,6 +94,10 @@ impl Guest for Bubblewrap {
             },
         )?;
         Ok(match exit {
+            Exit::Code(0) => Ending::Exited(0),
+            _ if let Some(limit) = memory.filter(MemoryLimit::was_passed) => {
+                Ending::Capped(format!("reached its `maxMemoryBytes` of {}", limit.bytes))
+            }
             Exit::Halted(Halt::TimedOut(_)) => Ending::Timeout,
             Exit::Halted(Halt::Stopped) => Ending::Broken("the lane was stopped".to_owned()),
             Exit::Code(1) if first.starts_with(b"bwrap:") && !marker.exists() => {

@@ -14,11 +14,12 @@ use troth_sys::{
     process::{Exit, Program, Stream, find_program},
 };
 
-use super::{Ending, Guest, Phase, Share, image::Image, quote, toolchain};
+use super::{Ending, Guest, NAME, Phase, Share, image::Image, names, quote, toolchain};
 use crate::workspace::Workspace;
 
 /// The guest times the phase itself. This is how much longer the host waits for it.
 const GRACE: Duration = Duration::from_secs(300);
+const MEMORY: u64 = 2 << 30;
 const NOBODY: u32 = 65534;
 
 pub(super) struct Vm {
@@ -56,7 +57,7 @@ impl Guest for Vm {
             "-M",
             "q35",
             "-m",
-            "2048",
+            &(phase.declaration.max_memory_bytes.unwrap_or(MEMORY) >> 20).to_string(),
             "-nodefaults",
             "-display",
             "none",
@@ -89,11 +90,12 @@ impl Guest for Vm {
             "name=opt/script,file=/dev/stdin",
         ]);
 
-        let mut script = format!(
-            "user={}\nseconds={}\n",
-            hand_over(&workspace.shared())?,
-            phase.timeout.as_secs()
-        );
+        let user = hand_over(&workspace.shared())?;
+        let mut script =
+            format!("user={user}\nseconds={}\nhostname {NAME}\n", phase.timeout.as_secs());
+        names(user).iter().for_each(|(name, text)| {
+            _ = writeln!(script, "printf %s {} >/guest/etc/{name}", quote(text))
+        });
         let mut share = |tag: String, host: &Path, guest: &Path, access: &str| {
             let read_only = if access == "ro" { ",readonly=on" } else { "" };
             command.args([
@@ -134,6 +136,13 @@ impl Guest for Vm {
         Ok(match (exit, said(&result).lines().next().unwrap_or_default()) {
             (Exit::Halted(Halt::Stopped), _) => Ending::Broken("the lane was stopped".to_owned()),
             (Exit::Halted(Halt::TimedOut(_)), _) | (_, "timeout") => Ending::Timeout,
+            (_, code)
+                if code != "0"
+                    && let Some(bytes) = phase.declaration.max_memory_bytes
+                    && said(&console).contains("Out of memory") =>
+            {
+                Ending::Capped(format!("reached its `maxMemoryBytes` of {bytes}"))
+            }
             (_, code) => code.parse().map_or_else(
                 |_| {
                     Ending::Broken(format!(

@@ -58,12 +58,31 @@ impl Corpus {
         };
         let mut findings = Vec::new();
         match self.document(&format!("{id}/{WORKFLOW_FILE}")) {
+            _ if let Some(refusal) = self.later_dialect(id) => findings.push(refusal),
             Ok(document) => self.lower(&document, &mut plan, &mut findings),
             Err(finding) => findings.push(*finding),
         }
         plan.is_partial = findings.iter().any(Finding::is_error);
         findings.iter_mut().for_each(|finding| finding.workflow = Some(id.to_owned()));
         (plan, findings)
+    }
+
+    /// The refusal of a workflow that routes by `graph` and `exits`.
+    pub fn later_dialect(&self, id: &str) -> Option<Finding> {
+        let graph = self
+            .document(&format!("{id}/{WORKFLOW_FILE}"))
+            .ok()?
+            .root
+            .get("graph")
+            .map(|graph| graph.span);
+        let exits = || {
+            self.activity_files(id)
+                .iter()
+                .find_map(|path| Some(self.document(path).ok()?.root.get("exits")?.span))
+        };
+        let message = "this corpus is in workflow-server's later dialect, with `exits` and `graph`, which is not supported";
+        let help = "Troth reads the dialect in which each activity has `transitions`";
+        Some(Finding::invalid(graph.or_else(exits)?, message).help(help.to_owned()))
     }
 
     fn lower(&self, document: &Document, plan: &mut Plan, findings: &mut Vec<Finding>) {

@@ -129,8 +129,8 @@ fn check_step_ids(reader: &Reader, activity: &Activity) {
 }
 
 fn allowed_rules(reader: &Reader, node: Option<&Node>) -> Vec<Rule> {
-    let warnings = Rule::VARIANTS.iter().filter(|rule| rule.severity() < Severity::Error);
-    let warnings: Vec<&str> = warnings.map(Into::into).collect();
+    let mild = Rule::VARIANTS.iter().filter(|rule| rule.severity() < Severity::Error);
+    let warnings: Vec<&str> = mild.chain([&Rule::StaleRoute]).map(Into::into).collect();
     reader
         .list(node)
         .iter()

@@ -36,6 +36,16 @@ pub trait Effects: Send + Sync {
         Ok(())
     }
 
+    /// Why a run that was recorded earlier must not begin now.
+    fn block_of_queued(
+        &self,
+        _runtime: &Runtime,
+        _run: &Run,
+        _observer: &dyn Observer,
+    ) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// On the machine that takes the run's first step.
     fn create_workspace(&self, _ledger: &Ledger, _run: &Run) -> Result<()> {
         Ok(())

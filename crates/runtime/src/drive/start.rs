@@ -51,6 +51,13 @@ pub struct Origin {
 }
 
 impl Runtime {
+    /// For runs that are no part of the one that this drives.
+    pub(crate) fn apart(&self) -> Self {
+        let mut runtime = self.clone();
+        runtime.payers = Default::default();
+        runtime
+    }
+
     /// Stores a run for whoever will drive it, and gives its id.
     pub fn record(&self, mut started: Started, observer: &dyn Observer) -> Result<RunId> {
         // A blocked run is over already, and nobody else will tell of it.

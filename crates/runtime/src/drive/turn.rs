@@ -53,13 +53,25 @@ enum Pause {
 impl<'e> Turn<'e> {
     pub(super) fn take(
         runtime: &'e Runtime,
-        Started { journal, lock }: Started,
+        Started { mut journal, lock }: Started,
         observer: &'e dyn Observer,
     ) -> Result<Run> {
         let (run, effects) = (journal.run(), &runtime.effects);
+        let stored_length = run.length - journal.pending().len() as u64;
+        let is_queued = stored_length > 0
+            && run.path.is_empty()
+            && run.status() == Status::Running
+            && run.start.caller.is_retriable();
+        if let Some(reason) = is_queued
+            .then(|| effects.block_of_queued(runtime, run, observer))
+            .transpose()?
+            .flatten()
+        {
+            journal.apply(&Command::Block { reason }, effects.now())?;
+        }
+        let run = journal.run();
         let _span =
             tracing::info_span!("run", id = %run.id, workflow = run.start.workflow).entered();
-        let stored_length = run.length - journal.pending().len() as u64;
         if run.path.is_empty() && run.status() == Status::Running && !run.is_aborting() {
             effects.create_workspace(&runtime.ledger, run)?;
         }

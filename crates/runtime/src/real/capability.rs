@@ -1,22 +1,19 @@
 //! The drivers that a project declares for a capability.
 
-use troth_drivers::{
-    command::CommandDriver,
-    http::HttpDriver,
-    mcp::{McpDriver, Servers},
-};
+use troth_drivers::{command::CommandDriver, http::HttpDriver, mcp::McpDriver};
 use troth_gate::{Driver, Permit, effect::Setting};
 use troth_machine::FailureKind;
 use troth_plan::{Capability, DriverSpec, RunId, limits};
 
-use super::child::ChildRun;
+use super::{Real, child::ChildRun};
 use crate::{Drivers, Performing, Result, driver};
 
 pub(super) fn drivers<'a>(
     capability: &'a Capability,
-    servers: &'a Servers,
+    real: &'a Real,
     at: Performing<'a>,
 ) -> Result<Drivers<'a>> {
+    let servers = &*real.servers;
     let mut drivers: Drivers<'a> = Vec::new();
     let mut child = at.call.child.clone().unwrap_or_default();
     for spec in &capability.drivers {
@@ -27,7 +24,12 @@ pub(super) fn drivers<'a>(
             }
             let id = std::mem::take(&mut child);
             child = RunId::derived(&id);
-            drivers.push(Box::new(ChildRun { at, id, file: &file.name }));
+            drivers.push(Box::new(ChildRun {
+                at,
+                id,
+                file: &file.name,
+                services: &*real.services,
+            }));
             continue;
         }
         let invoke = move |permit: &Permit| {

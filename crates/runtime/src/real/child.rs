@@ -4,11 +4,12 @@ use std::{thread, time::Duration};
 
 use troth_analysis::Workflow;
 use troth_gate::{Driver, Permit, effect::halted};
-use troth_load::Pinned;
+use troth_load::{Pinned, Snapshot};
 use troth_machine::{Caller, Failure, FailureKind, Outcome, Run, Status};
 use troth_plan::{RunId, Value};
 use troth_sys::{Halt, OnDrop, Stop, wake::Waiter};
 
+use super::Services;
 use crate::{Error, Origin, Performing, Result, Runtime, Started, retry::Takeover};
 
 const FIRST_COMMIT_WITHIN: Duration = Duration::from_millis(20);
@@ -17,6 +18,7 @@ pub(super) struct ChildRun<'a> {
     pub at: Performing<'a>,
     pub id: RunId,
     pub file: &'a str,
+    pub services: &'a dyn Services,
 }
 
 impl Driver<Error> for ChildRun<'_> {
@@ -49,7 +51,9 @@ impl Driver<Error> for ChildRun<'_> {
             .transpose()
         {
             Ok(started) => started,
-            Err(error @ (Error::Ledger(_) | Error::Io { .. })) => return Err(error),
+            Err(error @ (Error::Ledger(_) | Error::Io { .. } | Error::Interrupted)) => {
+                return Err(error);
+            }
             Err(error) => {
                 return Ok(FailureKind::Setup
                     .failure(format!("workflow `{}` cannot start: {error}", self.file))
@@ -69,7 +73,7 @@ impl Driver<Error> for ChildRun<'_> {
 }
 
 impl ChildRun<'_> {
-    /// From the parent's pinned files, with the caller's principal.
+    /// From the parent's pinned files, unless a decision has changed them since. It has the caller's principal.
     fn start(&self, runtime: &Runtime, permit: &Permit) -> Result<Started> {
         let (pinned, mut origin) = self.at.inspect(|parent| {
             let origin = Origin {
@@ -84,8 +88,26 @@ impl ChildRun<'_> {
             };
             (runtime.ledger.pinned(&parent.start), origin)
         });
-        let workflow = Workflow::pinned(Pinned { entry: self.file.to_owned(), ..pinned? })?;
-        if let Some(earlier) = self.earlier()? {
+        let (above, root) = (self.at.turn.runtime, origin.root.clone().unwrap_or_default());
+        let top = above
+            .ledger
+            .opening(&above.ledger.topmost(&self.at.inspect(|parent| parent.id.clone()))?)?;
+        let file = troth_sys::files::normalise(&root.join(self.file));
+        let decided = self.services.before_child(
+            &above.apart(),
+            &file,
+            top.started_at,
+            self.at.turn.observer,
+        )?;
+        let workflow = match decided.is_outdated {
+            true => Workflow::load(Snapshot::live(root), self.file)?,
+            false => Workflow::pinned(Pinned { entry: self.file.to_owned(), ..pinned? })?,
+        };
+        origin.decisions = decided.notes;
+        if let Some(earlier) = self
+            .earlier()?
+            .filter(|earlier| decided.block.is_none() && earlier.status() != Status::Blocked)
+        {
             let mut changed = permit.args().clone();
             changed.retain(|name, value| earlier.start.variables.get(name) != Some(value));
             origin.takeover = Some(Takeover::new(
@@ -96,7 +118,8 @@ impl ChildRun<'_> {
                 changed,
             )?);
         }
-        runtime.start(&workflow, permit.args().clone(), origin)
+        let mut started = runtime.start(&workflow, permit.args().clone(), origin)?;
+        decided.block.map_or(Ok(()), |reason| started.block(reason)).map(|()| started)
     }
 
     /// The child that this step had in the run which its own retries.

@@ -30,14 +30,15 @@ pub(super) fn perform(permit: &Permit, at: Performing<'_>) -> Result<Outcome> {
     let (evidence, folder) = std::thread::scope(|scope| {
         let (stop, _done) = (&overdue, done);
         scope.spawn(move || bounds.receive(&finished).map_err(|_| stop.request()));
-        lanes::run_in(
+        lanes::with_lane(
             &ledger.home,
             &order,
             at.setting.workdir,
             Path::new(&dir),
             &definition.project,
             &bounds.with_stop(overdue.clone()),
-        )
+            lanes::perform,
+        )?
     })?;
     let name = Path::new("files").join(folder.file_name().unwrap_or_default());
     let run = at.inspect(|run| run.id.clone());

@@ -3,6 +3,7 @@
 pub mod agent;
 mod capability;
 mod child;
+mod confine;
 mod lane;
 mod sandbox;
 
@@ -11,14 +12,14 @@ use std::{path::Path, sync::Arc};
 use jiff::Timestamp;
 use troth_drivers::{command::CommandDriver, mcp::Servers};
 use troth_gate::Permit;
-use troth_machine::{Call, Caller, Outcome, Places, Principal, Run};
+use troth_machine::{Call, Caller, DecisionNote, Outcome, Places, Principal, Run};
 use troth_plan::{Capability, Definition, EffectKind, Map, Value, builtin};
 use troth_sys::wake::Waiter;
 
 pub use self::lane::outcome as lane_outcome;
 use crate::{
-    Drivers, Effects, Ledger, Observer, Performing, Result, Runtime, budget, driver, home, notify,
-    waiting::time_until, worktree,
+    Drivers, Effects, Ledger, Lock, Observer, Performing, Result, Runtime, budget, driver, home,
+    notify, waiting::time_until, worktree,
 };
 
 /// Clones share their idle MCP servers.
@@ -42,6 +43,38 @@ pub trait Services: Send + Sync {
     ) -> Result<Outcome>;
 
     fn run_ended(&self, runtime: &Runtime, run: &Run, observer: &dyn Observer) -> Result<()>;
+
+    /// Applies the decisions of a workflow that is about to start as a child.
+    fn before_child(
+        &self,
+        _runtime: &Runtime,
+        _file: &Path,
+        _pinned_at: Timestamp,
+        _observer: &dyn Observer,
+    ) -> Result<Decided> {
+        Ok(Decided::default())
+    }
+
+    /// Why a run that was recorded earlier must not begin now.
+    fn block_of_queued(
+        &self,
+        _runtime: &Runtime,
+        _run: &Run,
+        _observer: &dyn Observer,
+    ) -> Result<Option<String>> {
+        Ok(None)
+    }
+}
+
+/// What a workflow's decisions have come to.
+#[derive(Default)]
+pub struct Decided {
+    pub notes: Vec<DecisionNote>,
+    pub block: Option<String>,
+    /// One has changed it since its files were pinned.
+    pub is_outdated: bool,
+    /// Keeps the files as they are.
+    pub lock: Option<Lock>,
 }
 
 impl Real {
@@ -71,17 +104,26 @@ impl Effects for Real {
         capability: &'a Capability,
         at: Performing<'a>,
     ) -> Result<Drivers<'a>> {
+        let is_for_decision = at.inspect(|run| matches!(run.start.caller, Caller::Decision { .. }));
         Ok(vec![match (at.kind, capability.name.as_str()) {
             (EffectKind::Run { ok }, _)
                 if let Some(walls) = at.inspect(|run| run.sandbox(at.site).cloned()) =>
             {
                 driver("command", move |permit| sandbox::run_command(permit, at, &walls, ok))
             }
+            (EffectKind::Run { ok }, _) if is_for_decision => {
+                driver("command", move |permit| Ok(confine::run_check(permit, at, ok)))
+            }
             (EffectKind::Run { ok }, _) => {
                 Box::new(CommandDriver { setting: at.setting, request: None, ok })
             }
             (EffectKind::Agent(task), _) => driver("agent", move |permit| {
-                agent::perform(self.editor.as_deref(), task, permit, at)
+                agent::perform(
+                    self.editor.as_deref().filter(|_| !is_for_decision),
+                    task,
+                    permit,
+                    at,
+                )
             }),
             (EffectKind::Lane { .. }, _) => driver("lane", move |permit| lane::perform(permit, at)),
             (EffectKind::Call, builtin::ECHO) => driver("builtin", echo),
@@ -97,7 +139,7 @@ impl Effects for Real {
                     at.setting.idempotency_key,
                 )
             }),
-            (EffectKind::Call, _) => return capability::drivers(capability, &self.servers, at),
+            (EffectKind::Call, _) => return capability::drivers(capability, self, at),
         }])
     }
 
@@ -118,6 +160,15 @@ impl Effects for Real {
             places,
             &definition.project,
         )
+    }
+
+    fn block_of_queued(
+        &self,
+        runtime: &Runtime,
+        run: &Run,
+        observer: &dyn Observer,
+    ) -> Result<Option<String>> {
+        self.services.block_of_queued(runtime, run, observer)
     }
 
     fn create_workspace(&self, ledger: &Ledger, run: &Run) -> Result<()> {

@@ -23,7 +23,7 @@ pub(super) fn list(request: &Request) -> Outcome {
         let impact = troth_engine::decisions::impact(request.ledger(), &decision.id)?;
         Ok([
             html! { a href=(address("decisions", &decision.id)) { (decision.question) } small.quiet { (decision.workflow) " · " (time(decision.proposed_at)) } },
-            html! { (badge(decision.state)) small.wide { (message(decision.outcome.as_deref().unwrap_or_default())) } },
+            html! { (badge(decision.state)) small.wide { (message(decision.obstacle.as_deref().or(decision.outcome.as_deref()).unwrap_or_default())) } },
             html! { @if let Some(verdict) = impact.verdict { (badge(verdict)) small { (impact.metric.unwrap_or_default()) } } },
         ])
     };
@@ -53,7 +53,7 @@ pub(super) fn page(request: &Request) -> Outcome {
                 @if is_open { (action("withdraw", html! { button.danger { "Withdraw" } })) }
             }
         }
-        div #facts { (facts([("Proposed", Some(time(decision.proposed_at))), ("By", Some(html! { (decision.proposed_by) }))])) }
+        div #facts { (facts([("Proposed", Some(time(decision.proposed_at))), ("By", Some(html! { (decision.proposer()) })), ("Issue", decision.issue.as_ref().map(|issue| html! { span.text { (issue) } }))])) }
         h2 #decision { "1. Decision" }
         @if decision.state == State::Pending { (inbox::question(request, &decision.as_question())) }
         @else { div.card #answers { (answers(&decision)) } }
@@ -80,9 +80,11 @@ fn taken(decision: &Decision) -> Markup {
     html! {
         @match (&decision.outcome, decision.state) {
             (Some(outcome), _) => p.text { (message(outcome)) },
+            (None, State::Answered) if decision.obstacle.is_some() => {},
             (None, State::Answered) => p { "None yet. It is taken up before the workflow’s next run." },
             (None, _) => p { "None, until it is answered." },
         }
+        @if let Some(obstacle) = decision.obstacle.as_ref().filter(|each| decision.outcome.as_ref() != Some(each)) { p.problem.text { (message(obstacle)) } }
         @if let Some(applied) = &decision.applied { p.quiet { "Applied " (time(applied.at)) } (diff(&applied.diff)) }
         @if !decision.runs.is_empty() { p.quiet { "Its fixers and checks:" @for run in &decision.runs { " " (run_link(run)) } } }
     }
@@ -117,7 +119,7 @@ fn columns<'a>(window: &'a Window, tone: &'static str) -> Vec<Column<'a>> {
 }
 
 pub(super) fn apply(request: &Request) -> Outcome {
-    request.service().apply(request.user(), request.parameter("decision"))?;
+    request.service().apply_alone(request.user(), request.parameter("decision"))?;
     Ok(go_back(request))
 }
 

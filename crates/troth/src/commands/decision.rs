@@ -18,6 +18,14 @@ pub(crate) enum Decision {
     Propose { file: PathBuf },
     /// List decisions, and what has become of each
     List,
+    /// Show a decision's question, answer, change and impact
+    Show { decision: String },
+    /// Undo an applied decision
+    Revert {
+        decision: String,
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        note: String,
+    },
     /// Apply a workflow's answered decisions now, fixers first
     Apply { workflow: PathBuf },
     /// Close a decision that has not been applied
@@ -54,6 +62,12 @@ impl Decision {
                     decisions::propose(engine.ledger(), &engine.runtime.user, &file)?
                 },
                 |decision| {
+                    if decision.repeats > 0 {
+                        return format!(
+                            "It joins one that is still open:\n{}",
+                            render::decision::standing(decision)
+                        );
+                    }
                     format!(
                         "{}Answer with: troth answer {} OPTION",
                         render::run::question(&decision.as_question()),
@@ -66,6 +80,30 @@ impl Decision {
                 console.answer(&json!({ "decisions": decisions }), |_| {
                     render::decision::list(&decisions, "There are no decisions.")
                 })?;
+            }
+            Self::Show { decision } => {
+                let engine = engine()?;
+                let (decision, impact) = (
+                    decisions::find(engine.ledger(), &decision)?,
+                    decisions::impact(engine.ledger(), &decision)?,
+                );
+                let mut document = troth_plan::value::into_map(json!(decision));
+                document.insert("impact".into(), json!(impact));
+                console.answer(&document, |_| render::decision::details(&decision, &impact))?;
+            }
+            Self::Revert { decision, note } => {
+                let runtime = interruptible_engine()?.runtime;
+                console.answer(
+                    &decisions::revert(&runtime, &decision, &note, &Progress::new(console, false))?,
+                    |undone| {
+                        render::decision::standing(undone)
+                            + &undone
+                                .applied
+                                .iter()
+                                .map(|applied| render::indent(&applied.diff, 2))
+                                .collect::<String>()
+                    },
+                )?
             }
             Self::Apply { workflow } => {
                 let application = decisions::apply(

@@ -5,7 +5,7 @@ use std::{fmt::Write, path::PathBuf};
 use serde_json::json;
 use troth_engine::{Home, Result};
 use troth_plan::value;
-use troth_runtime::lanes::{self, Evidence, Kind, Order, Problem, Status};
+use troth_runtime::lanes::{self, Declared, Evidence, Kind, Order, Problem, Status, Verification};
 use troth_sys::Stop;
 
 use super::{one_of, stop_on_signals};
@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Lane {
-    /// Validate a declaration and give its digest; with --repo, look at its commit too
+    /// Give a declaration's digest, and find all that would have its run refused
     Check(Declaration),
     /// Run a declaration in a guest, and leave signed evidence
     Run(Declaration),
@@ -26,6 +26,12 @@ pub(crate) enum Lane {
         /// The signer's public key, as `troth key` prints it
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
+        /// Build it again, and compare the outputs
+        #[arg(long)]
+        rebuild: bool,
+        /// The clone to build from [default: the one around the current folder]
+        #[arg(long, value_name = "FOLDER", requires = "rebuild")]
+        repo: Option<PathBuf>,
     },
     /// Build the virtual machine's image from the distribution's kernel and BusyBox
     Image {
@@ -38,41 +44,55 @@ pub(crate) enum Lane {
 #[derive(clap::Args)]
 pub(crate) struct Declaration {
     file: PathBuf,
-    /// The root of a git clone [default for `run`: the one around the current folder]
+    /// The root of a git clone [default: the one around the current folder]
     #[arg(long, value_name = "FOLDER")]
     repo: Option<PathBuf>,
     /// Fills the declaration's `commit`
     #[arg(long, value_name = "SHA")]
     commit: Option<String>,
+    /// Fills it with the commit that is checked out
+    #[arg(long, conflicts_with = "commit")]
+    head: bool,
     #[arg(long, default_value = "namespace", value_parser = one_of::<Kind>())]
     guest: Kind,
 }
 
+impl Declaration {
+    fn read(&self, console: Console) -> Result<Declared> {
+        let head = self.head.then(|| lanes::head(self.repo.as_deref())).transpose()?;
+        if matches!(head, Some((_, true))) {
+            console
+                .note("warning: the checkout has changes that are not committed, which a lane does not see");
+        }
+        let commit = head.map(|(commit, _)| commit).or(self.commit.clone());
+        Ok(troth_analysis::lanes::declare(&self.file, commit.as_deref())?)
+    }
+
+    fn order<'a>(&'a self, declared: &'a Declared) -> Order<'a> {
+        Order { declared, repository: self.repo.as_deref(), guest: self.guest }
+    }
+}
+
 impl Lane {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let (home, stop) = (Home::from_environment, Stop::default());
+        stop_on_signals(&stop)?;
         Ok(match self {
-            Self::Check(Declaration { file, repo, commit, .. }) => {
-                let declared =
-                    troth_analysis::lanes::declare(&file, commit.as_deref(), repo.as_deref())?;
+            Self::Check(given) => {
+                let declared = given.read(console)?;
+                let problems = lanes::check(&home()?, &given.order(&declared), stop)?;
                 let valid = declared
                     .digest
                     .as_ref()
-                    .filter(|_| declared.problems.is_empty())
+                    .filter(|_| problems.is_empty())
                     .map(|digest| format!("valid; its digest is {digest}"));
-                console.answer(&json!({ "declaration_sha256": declared.digest, "problems": declared.problems }), |_| valid.unwrap_or_else(|| list(&declared.problems)))?;
-                Exit::yes_if(declared.problems.is_empty())
+                let answer = json!({ "declaration_sha256": declared.digest, "problems": problems });
+                console.answer(&answer, |_| valid.unwrap_or_else(|| list(&problems)))?;
+                Exit::yes_if(problems.is_empty())
             }
-            Self::Run(Declaration { file, repo, commit, guest }) => {
-                let (declared, stop) = (
-                    troth_analysis::lanes::declare(&file, commit.as_deref(), None)?,
-                    Stop::default(),
-                );
-                stop_on_signals(&stop)?;
-                let (evidence, folder) = lanes::run(
-                    &Home::from_environment()?,
-                    &Order { declared: &declared, repository: repo.as_deref(), guest },
-                    stop,
-                )?;
+            Self::Run(given) => {
+                let (evidence, folder) =
+                    lanes::run(&home()?, &given.order(&given.read(console)?), stop)?;
                 let mut document = value::into_map(json!(evidence));
                 document.insert("evidence_dir".into(), json!(folder));
                 console.answer(&document, |_| {
@@ -80,13 +100,12 @@ impl Lane {
                 })?;
                 Exit::yes_if(evidence.status == Status::Succeeded)
             }
-            Self::Verify { folder, key } => {
-                let found = lanes::verify(&Home::from_environment()?, &folder, key.as_deref())?;
-                console.answer(&found, |found| match (found.status.filter(|_| found.problems.is_empty()), found.signer_trusted) {
-                    (Some(status), true) => format!("verified: the lane's status is {status}, at {}", found.commit.as_deref().unwrap_or("no commit")),
-                    (Some(_), false) => "the files are whole, but their signer is not known here; name its key with `--key`".to_owned(),
-                    (None, _) => list(&found.problems),
-                })?;
+            Self::Verify { folder, key, rebuild, repo } => {
+                let mut found = lanes::verify(&home()?, &folder, key.as_deref())?;
+                if rebuild {
+                    found = lanes::rebuild(&home()?, &folder, found, repo.as_deref(), stop)?;
+                }
+                console.answer(&found, verdict)?;
                 if found.problems.is_empty() && !found.verified {
                     Exit::Unsettled
                 } else {
@@ -94,7 +113,7 @@ impl Lane {
                 }
             }
             Self::Image { from } => {
-                let digest = lanes::build_image(&Home::from_environment()?, &from)?;
+                let digest = lanes::build_image(&home()?, &from)?;
                 console.answer(&json!({ "image_sha256": digest }), |_| {
                     format!("built the image {digest}")
                 })?;
@@ -102,6 +121,26 @@ impl Lane {
             }
         })
     }
+}
+
+fn verdict(found: &Verification) -> String {
+    let text = match (found.status.filter(|_| found.problems.is_empty()), found.signer_trusted) {
+        (Some(status), true) => format!(
+            "verified: the lane's status is {status}, at {}\n",
+            found.commit.as_deref().unwrap_or("no commit")
+        ),
+        (Some(_), false) => {
+            "the files are whole, but their signer is not known here; name its key with `--key`"
+                .to_owned()
+        }
+        (None, _) => list(&found.problems),
+    };
+    let outcome = if found.verified { "gave the same outputs" } else { "came out otherwise" };
+    text + &found
+        .rebuild_dir
+        .iter()
+        .map(|folder| format!("a second build {outcome}: {folder}"))
+        .collect::<String>()
 }
 
 fn list(problems: &[Problem]) -> String {

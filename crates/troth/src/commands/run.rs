@@ -171,11 +171,12 @@ impl Retry {
             console.answer(&retries::preview(engine.ledger(), &request)?, render::run::retry)?;
             return Ok(Exit::Success);
         }
-        let (started, preview) = retries::prepare(&engine.runtime, &request)?;
+        let progress = Progress::new(console, self.watch.quiet);
+        let (started, preview) = retries::prepare(&engine.runtime, &request, &progress)?;
         if !self.watch.quiet {
             console.note(render::run::retry(&preview).trim_end());
         }
-        self.watch.start(&engine, console, started, Progress::new(console, self.watch.quiet))
+        self.watch.start(&engine, console, started, progress)
     }
 }
 

@@ -64,6 +64,14 @@ pub(crate) fn explanation(action: &Action) -> String {
         ),
         ("gave way", Some(action.fell_through.join("; ")).filter(|causes| !causes.is_empty())),
         ("driver", action.driver.clone()),
+        (
+            "workflow",
+            action
+                .workflow
+                .as_ref()
+                .zip(action.child_run.as_ref())
+                .map(|(name, run)| format!("{name}; see `troth show {run}`")),
+        ),
         ("took", action.duration_ms.map(millis)),
         ("result", action.summary.clone().filter(|summary| !summary.is_empty())),
         ("error", action.error.clone()),

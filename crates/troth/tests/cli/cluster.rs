@@ -281,3 +281,19 @@ fn a_wait_holds_no_slot_and_signals_and_retries_reach_the_workers() {
         project.assert_audit_passes(&project.json(0, &["retry", id(&runs[2])]));
     });
 }
+
+#[test]
+fn a_decision_binds_a_run_that_was_queued_for_a_worker() {
+    isolated(|| {
+        let cluster = Cluster::new(crate::decisions::bound(), "8s");
+        let (project, start) = (&cluster.project, json!({ "workflow": "flow" }));
+        let site = project.site(&[]);
+        let queued = site.api(201, "POST /runs", start.clone());
+        crate::decisions::bind(project);
+        let _worker = cluster.worker("a", &[]);
+        cluster.until(&queued, "blocked");
+        project.write("ready", "");
+        cluster.until(&site.api(201, "POST /runs", start), "completed");
+        assert_eq!(["old", "new"].map(|name| project.root.join(name).exists()), [false, true]);
+    });
+}

@@ -216,3 +216,26 @@ fn the_manual_s_project_and_policy_are_clean() {
     project.troth(&["check", "--strict"]).exits(0);
     docs::assert_fits_schema("project", docs::yaml_blocks(&page)[0]);
 }
+
+#[test]
+fn a_wrapped_flow_is_named_in_its_error_and_in_its_trace() {
+    let flow = one_activity(
+        "outputs: [rows]",
+        "writes: { rows: array }\nsteps: [{ id: s, set: { rows: [1, 2, 3] } }]",
+    );
+    let project = Project::with_flow(&flow).file(
+        "troth.yaml",
+        "capabilities: { stock.list: { class: read, workflow: flow.troth.yaml }, stock.move: { class: read, command: ['false'] } }",
+    );
+    assert_has(
+        call(&project, 1, "stock.move", json!({}))["error"].clone(),
+        "`stock.move`: `false` exited",
+    );
+    let action = call(&project, 0, "stock.list", json!({}));
+    let child = text(&action["child_run"]);
+    project
+        .troth(&["explain", text(&action["action"])])
+        .says("3 rows")
+        .says(&format!("flow; see `troth show {child}`"));
+    assert_eq!(project.json(0, &["show", child])["workflow"], "flow");
+}

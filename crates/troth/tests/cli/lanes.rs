@@ -442,3 +442,153 @@ fn a_run_s_audit_and_its_bundle_cover_the_evidence_of_its_lanes() {
         project.json(code, &["audit", "--bundle", "bundle"]);
     }
 }
+
+#[test]
+fn only_what_the_build_wrote_is_an_output() {
+    if !has_bubblewrap() {
+        return;
+    }
+    let project = committed(
+        Project::new()
+            .file("out", "same\n")
+            .file("dist/kept", "old")
+            .file("Makefile", "out: Makefile\n\techo made > out\n"),
+    );
+    for (script, output, made) in [
+        ("true", "out", &[][..]),
+        ("chmod +x out; mv out aside; mv aside out", "out", &[]),
+        ("echo same > out", "out", &["out"]),
+        ("make", "out", &["out"]),
+        ("true", "dist", &[]),
+        ("mkdir dist/js; touch dist/js/b dist/a", "dist", &["dist/a", "dist/js/b"]),
+        ("touch dist/a; ln -s /etc/passwd dist/b", "dist", &[]),
+    ] {
+        let lane =
+            run(&project, i32::from(made.is_empty()), &shell(script, &[output]), "namespace");
+        assert_eq!(
+            (each(&lane["outputs"], "path"), lane["status"] == "output-missing"),
+            (made.to_vec(), made.is_empty()),
+            "{script}"
+        );
+        project.troth(&["lane", "verify", text(&lane["evidence_dir"])]).exits(0);
+    }
+    assert_eq!(
+        each(
+            &run(&project, 1, &shell("touch dist/known_hosts", &["dist"]), "namespace")["problems"],
+            "id"
+        ),
+        ["output-forbidden"]
+    );
+}
+
+#[test]
+fn check_refuses_what_run_would_in_a_repository_of_either_hash() {
+    if !has_bubblewrap() {
+        return;
+    }
+    for hash in ["sha1", "sha256"] {
+        let project = Project::new();
+        project.git(&["init", "--object-format", hash]);
+        symlink("../outside", project.root.join("link")).unwrap();
+        let first = project.commit("first");
+        let head = project.file("more", "");
+        let (project, tool) = (
+            committed(head),
+            json!([{ "name": "echo", "probe": { "argv": ["echo", "2"], "pattern": "(.)", "expected": "1" } }]),
+        );
+        for (key, value, problem) in [
+            ("inputs", json!(["more"]), None),
+            ("commit", json!("0".repeat(40)), None),
+            ("commit", json!(first), Some("commit")),
+            ("inputs", json!(["link"]), Some("candidate-path")),
+            ("secrets", json!(["UNSET_HERE"]), Some("secret-missing")),
+            ("toolchain", tool, Some("toolchain-contract")),
+        ] {
+            let mut declaration = shell("true", &[]);
+            declaration[key] = value;
+            project.write("lane.json", &declaration.to_string());
+            for command in ["check", "run"] {
+                let found = project
+                    .json(i32::from(problem.is_some()), &["lane", command, "lane.json", "--head"]);
+                assert_eq!(
+                    each(&found["problems"], "id"),
+                    Vec::from_iter(problem),
+                    "{hash} {command} {key}"
+                );
+            }
+        }
+        project.write("lane.json", &shell("true", &[]).to_string());
+        for short in ["HEAD", &first[..first.len() - 24]] {
+            project.troth(&["lane", "check", "lane.json", "--commit", short]).exits(1);
+        }
+    }
+}
+
+fn an_ordinary_build_works_within_its_caps(guest: &str) {
+    let library = committed(Project::new().file("version", "pinned"));
+    let project = committed(Project::new());
+    if !prepare(&project, guest) {
+        return;
+    }
+    project.git(&[
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        "--name",
+        "lib",
+        library.root.to_str().unwrap(),
+        "vendor/lib",
+    ]);
+    let commit = project.commit("a submodule");
+    fs::remove_dir_all(project.root.join("vendor")).unwrap();
+    let script = "echo $(id -un) $USER $(getent hosts localhost $(hostname) | wc -l) $TROTH_COMMIT $(cat vendor/lib/version) > out";
+    let mut declaration = shell(script, &["out"]);
+    (declaration["inputs"], declaration["maxDiskBytes"]) =
+        (json!(["vendor/lib/version"]), json!(1 << 20));
+    let out = evidence(&run(&project, 0, &declaration, guest), "outputs/out");
+    assert_eq!(out, format!("lane lane 2 {commit} pinned\n"));
+
+    let filler = "for n in 1 2 3 4; do head -c 600000 /dev/zero > $n; done; sync; sleep 500";
+    let can_limit = guest == "vm" || troth_sandbox::MemoryLimit::new(1 << 30).is_ok();
+    for (cap, bytes, script) in [
+        ("maxDiskBytes", 1 << 20, filler),
+        ("maxMemoryBytes", 256 << 20, "head -c 900M /dev/zero | tail"),
+    ] {
+        let mut declaration = shell(script, &[]);
+        declaration[cap] = json!(bytes);
+        let expected = if cap == "maxDiskBytes" || can_limit {
+            format!("reached its `{cap}`")
+        } else {
+            "cannot be enforced".to_owned()
+        };
+        assert_has(run(&project, 1, &declaration, guest)["problems"].clone(), &expected);
+    }
+}
+
+#[test]
+fn an_ordinary_build_works_in_a_namespace() {
+    an_ordinary_build_works_within_its_caps("namespace");
+}
+
+#[test]
+fn an_ordinary_build_works_in_a_vm() {
+    an_ordinary_build_works_within_its_caps("vm");
+}
+
+#[test]
+fn a_rebuild_finds_an_output_that_comes_out_otherwise() {
+    if !has_bubblewrap() {
+        return;
+    }
+    let project = committed(Project::new());
+    for (script, code, says) in [
+        ("echo 1 > out", 0, "gave the same outputs"),
+        ("date +%N > out", 1, "`out` has the digest"),
+    ] {
+        let lane = run(&project, 0, &shell(script, &["out"]), "namespace");
+        let verify = ["lane", "verify", "--rebuild", text(&lane["evidence_dir"])];
+        project.troth(&verify).exits(code).says(says);
+        assert_eq!(Project::new().json(3, &verify)["rebuild_dir"], Value::Null);
+    }
+}

@@ -1,9 +1,6 @@
 //! Prepares the process of an agent that Troth starts itself: its link to the step, and its walls.
 
-use std::{
-    os::fd::OwnedFd,
-    path::{Path, PathBuf},
-};
+use std::{os::fd::OwnedFd, path::PathBuf};
 
 use serde_json::json;
 use troth_agent::{
@@ -14,14 +11,18 @@ use troth_drivers::command;
 use troth_gate::{Permit, effect::Setting};
 use troth_machine::{AgentReport, Failure, FailureKind, Outcome};
 use troth_plan::{Agent, AgentTask, Map, Sandbox, own_tools::Grant};
-use troth_sandbox::{Confinement, Enclosure, Layout, Needs};
+use troth_sandbox::{Enclosure, Layout, Needs};
 use troth_sys::{
     process::{Address, Program},
     socket,
 };
 
 use super::{own_tools::OwnTools, step_tools::StepTools};
-use crate::{home::STEP_HOME, random_id, real::sandbox};
+use crate::{
+    home::STEP_HOME,
+    random_id,
+    real::{confine, sandbox},
+};
 
 pub(super) struct Launcher<'a> {
     pub tools: &'a StepTools<'a>,
@@ -79,6 +80,7 @@ impl Launcher<'_> {
         };
         let token = random_id(52).map_err(|cause| no_socket(cause.to_string()))?;
         program.env(link::VARIABLE, &token).env(STEP_HOME, self.tools.ledger().home.path());
+        confine::mark(program, self.tools.at);
         let (enclosure, mut listeners) = match &self.sandbox {
             None => (
                 None,
@@ -114,23 +116,6 @@ impl Launcher<'_> {
             listeners,
         ))
     }
-
-    fn confinement(&self) -> Confinement {
-        self.tools.at.inspect(|run| {
-            let places = &run.start.places;
-            let worktree =
-                Path::new(&places.workdir).ancestors().find(|folder| folder.join(".git").exists());
-            Confinement {
-                hidden: self.tools.ledger().home.path().to_owned(),
-                open: [Path::new(&places.dir), Path::new(&places.workdir)]
-                    .into_iter()
-                    .chain(worktree)
-                    .map(Path::to_owned)
-                    .collect(),
-                read_only: sandbox::definition_files(run),
-            }
-        })
-    }
 }
 
 impl Surroundings<'_> {
@@ -141,7 +126,7 @@ impl Surroundings<'_> {
         if self.enclosure.is_some() || agent.confine == Some(false) {
             return Ok(process);
         }
-        match launcher.confinement().wrap(&process) {
+        match confine::of(launcher.tools.at).wrap(&process) {
             Ok(confined) => {
                 self.is_confined = true;
                 Ok(confined)

@@ -34,6 +34,9 @@ pub trait Step {
     /// Why the client must not ask the model again, if it must not.
     fn objection(&self) -> Option<Ending>;
 
+    /// Set where it should stop between two turns, to be told something.
+    fn news(&self) -> Option<Ending>;
+
     /// Whether one of Troth's tools is at work.
     fn is_calling(&self) -> bool;
 
@@ -54,6 +57,7 @@ pub trait Step {
 pub struct Work {
     pub conversation: Option<String>,
     pub usage: Usage,
+    pub reply: String,
     pub ending: Ending,
 }
 
@@ -89,6 +93,7 @@ pub fn invoke(
         Err(failure) => {
             return Ok(Work {
                 conversation: None,
+                reply: String::new(),
                 usage: Usage::default(),
                 ending: Ending::Stalled(failure.message),
             });
@@ -109,7 +114,8 @@ pub fn invoke(
         proxy.map(joined).transpose().and(joined(client))
     })?;
     let (conversation, usage) = (watch.conversation.clone(), watch.bill.total().usage);
-    Ok(Work { conversation, usage, ending: ending(harness, task, watch, output) })
+    let reply = std::mem::take(&mut watch.reply);
+    Ok(Work { conversation, usage, reply, ending: ending(harness, task, watch, output) })
 }
 
 fn joined<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {

@@ -46,6 +46,8 @@ pub(crate) struct Watch<'a> {
     pub stop: Stop,
     pub bill: Bill<'a>,
     pub conversation: Option<String>,
+    /// The last that it has said.
+    pub reply: String,
     /// `None` until the client has said.
     pub result: Option<Result<(), Trouble>>,
     /// Why it was stopped here.
@@ -80,6 +82,7 @@ impl<'a> Watch<'a> {
             stop: Stop::default(),
             bill: Bill::new(task),
             conversation: conversation.map(str::to_owned),
+            reply: String::new(),
             result: None,
             verdict: None,
             refusal: None,
@@ -152,7 +155,7 @@ impl<'a> Watch<'a> {
         let is_proxied = self.is_proxied;
         match event {
             Event::Joined(conversation) => self.conversation = Some(conversation),
-            Event::Said(text) => tracing::debug!(bytes = text.len(), "the agent said something"),
+            Event::Said(text) => self.reply = text,
             Event::UsedTool { id, name } => {
                 tracing::debug!(tool = name, "the agent used a tool");
                 self.running_tools.insert(id);
@@ -212,7 +215,11 @@ impl<'a> Watch<'a> {
     }
 
     fn may_go_on(&mut self) -> bool {
-        if let Some(ending) = self.step.objection() {
+        // A request while a tool runs is not the conversation's next, and the tool would be cut short.
+        let is_between_tools = self.running_tools.is_empty() && !self.step.is_calling();
+        if let Some(ending) = self.step.objection().or_else(|| {
+            self.step.news().filter(|_| is_between_tools && self.bill.total().usage.tokens() > 0)
+        }) {
             self.end(ending);
         }
         self.verdict.is_none()

@@ -1,5 +1,6 @@
 //! What is asked of a project's files. Nothing here opens a ledger.
 
+mod call;
 pub mod check;
 mod error;
 mod examined;
@@ -7,6 +8,7 @@ pub mod files;
 pub mod findings;
 pub mod fix;
 pub mod lanes;
+pub mod one_off;
 pub mod policy;
 pub mod words;
 mod workflow;

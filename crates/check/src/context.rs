@@ -39,6 +39,16 @@ impl<'a> Context<'a> {
             plan.outputs.iter().map(|output| output.name.as_str()).collect();
         consumed
             .extend(plan.delegation.iter().flat_map(|around| &around.consumed).map(String::as_str));
+        consumed.extend(
+            plan.declarations()
+                .filter(|(_, each, _)| each.is_for_people)
+                .map(|(name, ..)| name.as_str()),
+        );
+        let around = plan
+            .workspace
+            .iter()
+            .flat_map(|workspace| workspace.base.iter().chain(&workspace.branch));
+        consumed.extend(around.flat_map(|expr| expr.names()).map(|(name, _)| name));
         let mut activities = Vec::new();
         for (index, activity) in plan.activities.values().enumerate() {
             let uses = uses::of_activity(activity);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use json_patch::{Patch, PatchOperation};
 use similar::TextDiff;
-use troth_load::{discover, edit, snapshot, yaml};
+use troth_load::{PROJECT_FILE, discover, edit, snapshot, yaml};
 use troth_plan::{FileId, Value};
 
 use crate::{Action, Edit, FileEdit, Files, merge::merge, scope::Scope};
@@ -19,7 +19,11 @@ pub struct Names<'a> {
 }
 
 impl Names<'_> {
+    /// A name is a path from the workflow's file, but for the project file's own.
     pub fn of(self, name: &str) -> String {
+        if name == PROJECT_FILE {
+            return name.to_owned();
+        }
         Some(snapshot::beside(self.origin, name))
             .filter(|path| path != self.origin)
             .unwrap_or_else(|| self.entry.to_owned())
@@ -89,9 +93,18 @@ pub fn edited(
             Edit::Patch(_) if !is_yaml(&path) => {
                 return Err(format!("`{path}` is not YAML, so it has no `path`; use `old`"));
             }
+            Edit::Patch(_) | Edit::Substitute { .. }
+                if path != PROJECT_FILE && !after.contains_key(&path) =>
+            {
+                return Err(if base.contains_key(&path) {
+                    format!("it is stale: `{path}` is gone")
+                } else {
+                    format!("there is no `{path}`; a `file` is a path from the workflow's file")
+                });
+            }
             Edit::Patch(patch) => Some(patched(was, is, &patch).map_err(within)?),
-            Edit::Substitute { old, new } => match is.matches(&old).count() {
-                1 => Some(is.replacen(&old, &new, 1)),
+            Edit::Substitute { old, new } => match is.matches(&with_breaks_of(is, &old)).count() {
+                1 => Some(is.replacen(&with_breaks_of(is, &old), &with_breaks_of(is, &new), 1)),
                 _ if was != is => return Err(stale(&path)),
                 count => {
                     return Err(format!(
@@ -114,6 +127,14 @@ pub fn edited(
         };
     }
     if after == *now { Err("the patch changes nothing".to_owned()) } else { Ok(after) }
+}
+
+fn with_breaks_of(file: &str, text: &str) -> String {
+    if file.contains("\r\n") {
+        text.replace("\r\n", "\n").replace('\n', "\r\n")
+    } else {
+        text.to_owned()
+    }
 }
 
 fn patched(base: &str, now: &str, patch: &Patch) -> Result<String, String> {

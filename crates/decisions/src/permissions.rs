@@ -31,6 +31,9 @@ pub fn changed_by(definition: &Definition, old: &Files, new: &Files) -> BTreeSet
     let mut marks = BTreeSet::new();
     for file in changed(old, new) {
         marks.extend(is_policy(definition, file).then_some(POLICY));
+        marks.extend(
+            is_inner_project(file).then_some([POLICY, ROLES, SANDBOX]).into_iter().flatten(),
+        );
         let [before, after] = [old, new].map(|files| settings(files, file, ""));
         marks.extend(before.symmetric_difference(&after).map(|(mark, ..)| *mark));
     }
@@ -46,6 +49,7 @@ pub fn open_to(definition: &Definition, scope: &Scope, files: &Files) -> BTreeSe
         let top = pointer.split('/').nth(1);
         marks.extend(match (file.as_str(), top) {
             (PROJECT_FILE, None) => vec![POLICY, ROLES, SANDBOX],
+            _ if is_inner_project(file) => vec![POLICY, ROLES, SANDBOX],
             (PROJECT_FILE, Some("agents")) => vec![SANDBOX],
             (_, Some(key)) if let Some(mark) = mark_of(key) => vec![mark],
             // Any step that it may edit could be given `sandbox: none`.
@@ -56,6 +60,11 @@ pub fn open_to(definition: &Definition, scope: &Scope, files: &Files) -> BTreeSe
         });
     }
     marks
+}
+
+/// It takes the place of the project's own, for the workflows below it.
+fn is_inner_project(file: &str) -> bool {
+    file.rsplit_once('/').is_some_and(|(_, name)| name == PROJECT_FILE)
 }
 
 fn is_policy(definition: &Definition, file: &str) -> bool {

@@ -252,11 +252,25 @@ fn steps_in_both<'d>(
         .collect()
 }
 
-fn outline(plan: &Plan) -> [(&'static str, Option<String>); 8] {
+fn outline(plan: &Plan) -> [(&'static str, Option<String>); 10] {
     [
         ("limits", Some(Value::from(plan.limit_facts()).to_string())),
         ("sandbox", plan.sandbox.as_ref().map(|sandbox| sandbox.name.clone())),
-        ("workspace", plan.uses_worktree.then(|| "worktree".to_owned())),
+        (
+            "workspace",
+            plan.workspace_facts().map(|facts| {
+                if facts.is_empty() {
+                    "worktree".to_owned()
+                } else {
+                    Value::from(facts).to_string()
+                }
+            }),
+        ),
+        (
+            "triggers",
+            (!plan.triggers.is_empty()).then(|| Value::from(plan.trigger_facts()).to_string()),
+        ),
+        ("concurrency", plan.concurrency.map(|most| most.to_string())),
         ("inputs", Some(declared(&plan.inputs))),
         ("outputs", Some(joined(plan.outputs.iter().map(|output| &output.name)))),
         ("start", plan.start.as_ref().map(|start| start.name.clone())),

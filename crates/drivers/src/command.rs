@@ -21,7 +21,7 @@ use troth_sys::{
     process::{Exit, Program, Stream, Supervised},
 };
 
-use crate::evaluate;
+use crate::{evaluate, relay::Relay};
 
 pub struct CommandDriver<'a> {
     pub setting: Setting<'a>,
@@ -137,10 +137,18 @@ pub fn complete(
     setting: Setting<'_>,
 ) -> Result<Output, Failure> {
     let (mut out, mut err) = (Captured::default(), Captured::default());
+    let (mut live_out, mut live_err) = (Relay::default(), Relay::default());
     let capture = |stream, bytes: &[u8]| {
-        if stream == Stream::Out { out.push(bytes) } else { err.push(bytes) }
+        let (kept, live) = if stream == Stream::Out {
+            (&mut out, &mut live_out)
+        } else {
+            (&mut err, &mut live_err)
+        };
+        kept.push(bytes);
+        live.push(bytes, setting);
     };
     let exit = spawn(command)?.finish(input.as_bytes(), setting.bounds, capture);
+    [live_out, live_err].iter_mut().for_each(|live| live.flush(setting));
     let [out, err] = [(out, "stdout"), (err, "stderr")].map(|(captured, stream)| {
         let printed = captured.printed(setting.secrets);
         if printed.is_mended {

@@ -35,7 +35,11 @@ impl HttpDriver<'_> {
         } else {
             "GET"
         });
-        let url = request.get("url").map(value::text).unwrap_or_default();
+        let url = self
+            .setting
+            .secrets
+            .resolve_url(request.get("url").unwrap_or_default())
+            .map_err(|cause| FailureKind::Setup.failure(cause))?;
         let mut headers = self
             .setting
             .secrets

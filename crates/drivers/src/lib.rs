@@ -3,6 +3,7 @@
 pub mod command;
 pub mod http;
 pub mod mcp;
+mod relay;
 
 use troth_machine::{Failure, FailureKind};
 use troth_plan::{Map, expr::Entry};

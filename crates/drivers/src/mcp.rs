@@ -7,7 +7,7 @@ use serde_json::json;
 use troth_gate::{Driver, Permit, effect::Setting};
 use troth_machine::{Failure, FailureKind, Outcome};
 use troth_mcp::client::{Connection, Server};
-use troth_plan::{Map, Value, expr::Entry, value};
+use troth_plan::{Map, Value, expr::Entry};
 
 use crate::{command, evaluate};
 
@@ -64,7 +64,11 @@ impl McpDriver<'_> {
             Some(url) => {
                 let headers = self.setting.secrets.resolve(request.get("headers"));
                 Server::Remote {
-                    url: value::text(url).into_owned(),
+                    url: self
+                        .setting
+                        .secrets
+                        .resolve_url(url)
+                        .map_err(|cause| FailureKind::Setup.failure(cause))?,
                     headers: headers.map_err(|cause| FailureKind::Setup.failure(cause))?,
                 }
             }

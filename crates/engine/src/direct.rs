@@ -2,13 +2,11 @@
 //! second way through the gate.
 
 use serde::Serialize;
-use serde_json::json;
 use troth_analysis::{Workflow, current_project};
 use troth_gate::firewall;
 pub use troth_gate::firewall::{Query, View};
-use troth_load::Snapshot;
 use troth_machine::{Call, Caller, Event, Principal, Record, Run, Site, Status, Trace, Verdict};
-use troth_plan::{Class, Digest, EffectId, Map, RunId, Value, bind_arguments, suggest};
+use troth_plan::{Class, Digest, EffectId, Map, RunId, Value};
 use troth_runtime::{
     Origin,
     report::{self, QuestionReport},
@@ -17,9 +15,6 @@ use troth_runtime::{
 };
 
 use crate::{Error, Ledger, Observer, Result, Runtime, tokens};
-
-const WORKFLOW: &str = "direct";
-const FILE: &str = "(troth call)";
 
 pub struct DirectCall {
     pub capability: String,
@@ -65,15 +60,14 @@ pub struct Action {
 }
 
 pub fn call(runtime: &Runtime, request: DirectCall, observer: &dyn Observer) -> Result<Action> {
-    let (ledger, workflow) = (&runtime.ledger, one_step_workflow(&request)?);
+    let (ledger, (workflow, inputs)) = (
+        &runtime.ledger,
+        Workflow::of_call(&current_project()?, &request.capability, request.args.clone())?,
+    );
     let bearer = request.token.as_deref().map(|text| tokens::bearer(ledger, text)).transpose()?;
     let (principal, token) = bearer.unzip();
     let origin = Origin { caller: Caller::Direct { token }, principal, ..Origin::default() };
-    let started = runtime.start(
-        &workflow,
-        Map::from_iter([("args".to_owned(), request.args.clone().into())]),
-        origin,
-    )?;
+    let started = runtime.start(&workflow, inputs, origin)?;
     if request.is_dry_run {
         return dry_run(runtime, started.run(), Call::new(request.capability, request.args));
     }
@@ -99,7 +93,7 @@ pub fn outcome_of_call(ledger: &Ledger, run: &Run, view: View) -> Result<Action>
 
 fn dry_run(runtime: &Runtime, run: &Run, mut call: Call) -> Result<Action> {
     let site = Site {
-        activity: WORKFLOW.to_owned(),
+        activity: Workflow::DIRECT.to_owned(),
         visit: 1,
         step: "call".to_owned(),
         iteration: Vec::new(),
@@ -259,37 +253,4 @@ impl Action {
             remedy: call.inner.as_ref().and_then(|inner| inner.remedy.clone()),
         }
     }
-}
-
-fn one_step_workflow(DirectCall { capability: name, args, .. }: &DirectCall) -> Result<Workflow> {
-    let root = current_project()?;
-    let examined = Workflow::examine_project(&root)?;
-    if examined.errors().any(|finding| finding.workflow.is_none()) {
-        return Err(examined.into());
-    }
-    let project = troth_load::project(&mut Snapshot::live(&root))?.definition.project;
-    let is_callable = |each: &&std::sync::Arc<troth_plan::Capability>| {
-        each.own_step().is_none() && each.name != troth_plan::builtin::ASK
-    };
-    let capability = project.capabilities.get(name).filter(is_callable).ok_or_else(|| {
-        let callable = project.capabilities.values().filter(is_callable).map(|each| &each.name);
-        Error::Usage(format!(
-            "there is no capability `{name}` to call ({})",
-            suggest::instead(name, callable)
-        ))
-    })?;
-    if let Some(declared) = &capability.args {
-        bind_arguments(declared, args.clone(), "argument").map_err(Error::Usage)?;
-    }
-    // The arguments go in as an input, so that nothing in them is ever evaluated.
-    let with: Map = args
-        .keys()
-        .map(|key| (key.clone(), format!("${{{{ args[{}] }}}}", json!(key)).into()))
-        .collect();
-    let file = json!({
-        "workflow": WORKFLOW,
-        "inputs": { "args": "object" },
-        "activities": { WORKFLOW: { "reads": ["args"], "steps": [{ "id": "call", "call": name, "with": with }] } },
-    });
-    Ok(Workflow::load(Snapshot::live(root).with([(FILE.to_owned(), format!("{file:#}"))]), FILE)?)
 }

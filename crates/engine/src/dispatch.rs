@@ -12,7 +12,7 @@ use troth_ledger::{RunEntry, RunFilter};
 use troth_machine::{Run, Status};
 use troth_plan::RunId;
 use troth_runtime::{
-    Lock, Reader, notify, shared_files,
+    Lock, Reader, notify, shared_files, slots,
     waiting::{Children, Wait, time_until},
 };
 use troth_sys::{Bounds, wake::Waiter};
@@ -140,6 +140,18 @@ pub fn take_turn(engine: &Engine, id: &RunId, observer: &dyn Observer) -> Result
     shared_files::fetch(ledger, id)?;
 
     let run = engine.runtime.resume(id, observer)?;
+    // It may have given up a slot, and the next sweep is a while off.
+    for next in run
+        .definition
+        .plan
+        .concurrency
+        .map(|_| slots::due(ledger))
+        .transpose()?
+        .into_iter()
+        .flatten()
+    {
+        _ = dispatch(engine, &ledger.run(&ledger.topmost(&next)?)?)?;
+    }
     Ok(match run.status() {
         Status::Running if engine.runtime.drain.is_requested() => Turn::AgainIn(Duration::ZERO),
         Status::Running => Turn::Busy,
@@ -151,10 +163,7 @@ pub fn take_turn(engine: &Engine, id: &RunId, observer: &dyn Observer) -> Result
 }
 
 /// The runs that nobody drives and that are running, have something due, or are owed a notice.
-pub(crate) fn unattended(
-    ledger: &Ledger,
-    is_known: impl Fn(&RunEntry) -> bool,
-) -> Result<Vec<RunEntry>> {
+pub fn unattended(ledger: &Ledger, is_known: impl Fn(&RunEntry) -> bool) -> Result<Vec<RunEntry>> {
     let with = |status, due_by| {
         ledger.store.runs(&RunFilter {
             status: Some(status),
@@ -237,7 +246,11 @@ impl Sweeper {
         };
         self.seen.retain(|_, at| at.elapsed() < SEND_AGAIN_AFTER);
         let key = |entry: &RunEntry| (entry.id.clone(), entry.head.length);
-        for entry in unattended(engine.ledger(), |entry| self.seen.contains_key(&key(entry)))? {
+        let mut entries = unattended(engine.ledger(), |entry| self.seen.contains_key(&key(entry)))?;
+        for run in slots::due(engine.ledger())? {
+            entries.extend(engine.ledger().store.run(&run)?);
+        }
+        for entry in entries {
             match engine.ledger().topmost(&entry.id).and_then(|top| engine.ledger().run(&top)) {
                 _ if engine.runtime.drain.is_requested() => return Ok(()),
                 Ok(top) if engine.is_for_workers(&top) => {

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use jiff::Timestamp;
-use troth_machine::{Caller, Outcome, Places, Principal, Run};
+use troth_machine::{Outcome, Places, Principal, Run};
 use troth_plan::{Map, RunId};
 use troth_runtime::{
     Real,
@@ -59,8 +59,7 @@ impl Engine {
 
     /// A run that an editor or `troth call` began stays on its machine.
     pub fn is_for_workers(&self, run: &Run) -> bool {
-        self.dispatcher.is_some()
-            && matches!(run.start.caller, Caller::Person | Caller::Schedule { .. })
+        self.dispatcher.is_some() && run.start.caller.is_unattended()
     }
 }
 

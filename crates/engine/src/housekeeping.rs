@@ -158,19 +158,28 @@ pub fn prune(ledger: &Ledger, age: Duration, is_dry_run: bool) -> Result<Pruned>
             }
         }
         if !is_dry_run {
-            doomed.iter().try_for_each(|run| forget_beside(ledger, run, &unknown_costs))?;
-            ledger.store.forget(&doomed)?;
-            for folder in doomed
-                .iter()
-                .map(|run| ledger.home.run_folder(run))
-                .filter(|folder| folder.exists())
-            {
-                fs::remove_dir_all(&folder).map_err(Error::io("remove", &folder))?;
-            }
+            drop_runs(ledger, &doomed, &unknown_costs)?;
         }
         pruned.runs.extend(doomed);
     }
     Ok(pruned)
+}
+
+/// Drops one finished run, with those below it.
+pub fn drop_run(ledger: &Ledger, run: &RunId) -> Result<()> {
+    let family = ledger.store.run(run)?.and_then(|entry| family_of(ledger, &entry, true).ok());
+    drop_runs(ledger, &family.unwrap_or_default(), &budget::runs_of_unknown_cost(ledger)?)
+}
+
+fn drop_runs(ledger: &Ledger, doomed: &[RunId], unknown_costs: &HashSet<RunId>) -> Result<()> {
+    doomed.iter().try_for_each(|run| forget_beside(ledger, run, unknown_costs))?;
+    ledger.store.forget(doomed)?;
+    for folder in
+        doomed.iter().map(|run| ledger.home.run_folder(run)).filter(|folder| folder.exists())
+    {
+        fs::remove_dir_all(&folder).map_err(Error::io("remove", &folder))?;
+    }
+    Ok(())
 }
 
 /// The audit of a retry reads the run that it goes on from.
@@ -197,7 +206,7 @@ fn forget_beside(ledger: &Ledger, run: &RunId, unknown_costs: &HashSet<RunId>) -
     let Ok(opening) = ledger.opening(run) else { return Ok(()) };
     if ledger.entry(run)?.status != Status::Completed {
         // Its repository may be gone, or on another machine.
-        _ = troth_runtime::forget_snapshots(&opening);
+        _ = troth_worktree::snapshots::forget(&opening);
     }
     retries::forget(ledger, &opening)
 }
@@ -232,7 +241,7 @@ fn family_of(ledger: &Ledger, entry: &RunEntry, must_be_topmost: bool) -> Result
 
     if worktree.exists() {
         return Err(Error::Denied(format!(
-            "`{}` holds changes; once they are safe, run `git worktree remove --force` on it",
+            "`{}` holds changes; merge them, and run `troth clean`",
             worktree.display()
         )));
     }

@@ -4,6 +4,7 @@
 //! Each module uses only those before it.
 
 pub mod doctor;
+pub mod follow;
 pub mod housekeeping;
 pub mod replay;
 pub mod timeline;
@@ -21,11 +22,11 @@ pub mod schedules;
 pub mod starts;
 
 pub mod retries;
+pub mod work;
 
 mod engine;
 
 pub mod dispatch;
-pub mod service;
 
 pub use troth_runtime::{Error, Home, Ledger, Observer, Reply, Result, Runtime};
 

@@ -54,21 +54,22 @@ pub struct EventEntry {
 }
 
 pub fn events(records: &[Record]) -> Vec<EventEntry> {
-    let flatten = |(seq, Record { at, source, principal, event }): (u64, &Record)| {
-        let mut fields = value::into_map(json!(event));
-        fields.shift_remove("type");
-        // A whole result is reached only through its handle.
-        fields.get_mut("trace").and_then(|trace| trace.as_object_mut()?.shift_remove("value"));
-        EventEntry {
-            seq,
-            at: *at,
-            source: *source,
-            principal: principal.clone(),
-            r#type: event.into(),
-            fields,
-        }
-    };
-    (0..).zip(records).map(flatten).collect()
+    (0..).zip(records).map(|(seq, record)| event(seq, record)).collect()
+}
+
+pub fn event(seq: u64, Record { at, source, principal, event }: &Record) -> EventEntry {
+    let mut fields = value::into_map(json!(event));
+    fields.shift_remove("type");
+    // A whole result is reached only through its handle.
+    fields.get_mut("trace").and_then(|trace| trace.as_object_mut()?.shift_remove("value"));
+    EventEntry {
+        seq,
+        at: *at,
+        source: *source,
+        principal: principal.clone(),
+        r#type: event.into(),
+        fields,
+    }
 }
 
 pub fn runs(ledger: &Ledger, filter: &RunFilter) -> Result<Vec<RunSummary>> {

@@ -78,11 +78,12 @@ pub fn prepare(
     observer: &dyn Observer,
 ) -> Result<(Started, Preview)> {
     let ledger = &runtime.ledger;
-    let application = starts::decide(
-        runtime,
-        ledger.entry(&ledger.topmost(&request.run)?)?.file.as_ref(),
-        observer,
-    )?;
+    let file = ledger.entry(&ledger.topmost(&request.run)?)?.file;
+    let application = if is_one_off(&file) {
+        Default::default()
+    } else {
+        starts::decide(runtime, file.as_ref(), observer)?
+    };
     if let Some(reason) = &application.block {
         return Err(Error::Denied(format!("the retry is blocked: {reason}")));
     }
@@ -92,6 +93,7 @@ pub fn prepare(
     let origin = Origin {
         id: Some(id.clone()),
         workdir,
+        root: is_one_off(&file).then(|| old.start.places.root.clone().into()),
         takeover: Some(takeover),
         decisions: application.notes(),
         ..Origin::default()
@@ -112,6 +114,11 @@ pub fn prepare(
 /// The runs that were started as retries of this one.
 pub(crate) fn successors(ledger: &Ledger, run: &RunId) -> Result<Vec<RunId>> {
     Ok(Stored::<Successors>::find(ledger, run)?.map(|found| found.value.all).unwrap_or_default())
+}
+
+/// The retry that has its worktree.
+pub fn heir(ledger: &Ledger, run: &RunId) -> Result<Option<RunId>> {
+    Ok(Stored::<Successors>::find(ledger, run)?.and_then(|found| found.value.heir))
 }
 
 pub(crate) fn forget(ledger: &Ledger, run: &Run) -> Result<()> {
@@ -139,7 +146,10 @@ impl Retry {
         {
             refuse_second_heir(ledger, &old.id, &found.value)?;
         }
-        let workflow = Workflow::open(old.start.places.file.as_ref())?;
+        let workflow = match &old.start.places.file {
+            file if is_one_off(file) => Workflow::pinned(ledger.pinned(&old.start)?)?,
+            file => Workflow::open(file.as_ref())?,
+        };
         let now = workflow.checked()?.definition();
         let declared = now.plan.variables();
         let typed = |(name, text): &(String, String)| {
@@ -172,6 +182,11 @@ impl Retry {
         look_below(ledger, now, &takeover, &mut preview)?;
         Ok(Self { old, workflow, takeover, preview })
     }
+}
+
+/// A run of `troth do` has no file that could have been edited.
+fn is_one_off(file: &str) -> bool {
+    Path::new(file).ends_with(troth_analysis::one_off::FILE)
 }
 
 /// A second would do again what the first has done.

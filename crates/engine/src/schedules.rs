@@ -46,7 +46,7 @@ pub struct ScheduleReport {
     pub slots: Vec<Slot>,
 }
 
-pub(crate) fn timetable(schedule: &Schedule) -> Result<Timetable> {
+pub fn timetable(schedule: &Schedule) -> Result<Timetable> {
     Timetable::zone(&schedule.timezone)
         .and_then(|zone| Timetable::new(&schedule.cron, zone))
         .map_err(Error::Setup)

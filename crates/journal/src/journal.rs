@@ -215,10 +215,8 @@ pub fn index_entry(run: &Run, head: Head) -> RunEntry {
         workflow: run.start.workflow.clone(),
         file: run.start.places.file.clone(),
         digest: run.start.digest.clone(),
-        is_listed: matches!(
-            run.start.caller,
-            Caller::Person | Caller::Attached | Caller::Schedule { .. } | Caller::Session(_)
-        ),
+        is_listed: run.start.caller.is_retriable()
+            || matches!(run.start.caller, Caller::Session(_)),
         status: run.status(),
         started_at: run.started_at,
         updated_at: run.updated_at,

@@ -1,6 +1,7 @@
 //! Runs as they are stored. A [`Ledger`] reads them, a [`Journal`] appends to one, and nothing here performs an effect.
 
 mod error;
+pub mod feed;
 pub mod home;
 mod keys;
 

@@ -1,4 +1,4 @@
-//! How a person's answer, signal or cancel reaches a run.
+//! How a person's answer, signal, message or cancel reaches a run.
 //!
 //! Appending needs the whole run in memory, and a busy driver moves on faster than another process
 //! can read it. So the driver is sent a letter, and appends for the person. The sender appends only
@@ -26,6 +26,7 @@ pub enum Message {
     Answer { answer: Answer, roles: Vec<String> },
     Cancel { reason: String, is_forced: bool },
     Signal { name: String, value: Value },
+    Tell { text: String },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,6 +52,7 @@ impl Letter {
             Message::Answer { answer, roles } => Command::Answer { answer, roles },
             Message::Cancel { reason, is_forced } => Command::Cancel { reason, is_forced },
             Message::Signal { name, value } => Command::Signal { name, value },
+            Message::Tell { text } => Command::Tell { text },
         };
         journal.apply_as(Source::Person, Principal::User(self.from.clone()), &command, now)
     }

@@ -35,6 +35,16 @@ impl<T: Storable> Stored<T> {
         ledger.store.documents(T::KIND, group)?.into_iter().map(Self::read).collect()
     }
 
+    /// The first few of a group, by key.
+    pub fn first(ledger: &Ledger, group: &str, most: usize) -> Result<Vec<Self>> {
+        ledger
+            .store
+            .first_documents(T::KIND, group, most.try_into().unwrap_or(u32::MAX))?
+            .into_iter()
+            .map(Self::read)
+            .collect()
+    }
+
     pub fn save(&mut self, ledger: &Ledger) -> Result<()> {
         let body = serde_json::json!(self.value).to_string();
         if let Err(error) = serde_json::from_str::<T>(&body) {

@@ -23,7 +23,8 @@ const UNTOUCHED: Duration = Duration::from_secs(353_535_353);
 pub(crate) struct Collector<'a> {
     declaration: &'a Declaration,
     checkout: PathBuf,
-    earlier: HashMap<PathBuf, Digest>,
+    /// By inode, so that a file which was only moved is known.
+    earlier: HashMap<u64, Digest>,
 }
 
 impl<'a> Collector<'a> {
@@ -37,7 +38,7 @@ impl<'a> Collector<'a> {
                 if path.symlink_metadata()?.is_file() {
                     let file = File::open(&path)?;
                     file.set_modified(SystemTime::UNIX_EPOCH + UNTOUCHED)?;
-                    collector.earlier.insert(path, sha256_of(file)?);
+                    collector.earlier.insert(file.metadata()?.ino(), sha256_of(file)?);
                 }
             }
         }
@@ -148,9 +149,11 @@ impl<'a> Collector<'a> {
             about.is_file()
                 && about.modified().is_ok_and(|time| time == SystemTime::UNIX_EPOCH + UNTOUCHED)
         };
-        self.earlier.get(path).is_some_and(|digest| {
-            path.symlink_metadata().is_ok_and(is_old)
-                && File::open(path).and_then(sha256_of).is_ok_and(|now| now == *digest)
-        })
+        path.symlink_metadata().ok().and_then(|about| self.earlier.get(&about.ino())).is_some_and(
+            |digest| {
+                path.symlink_metadata().is_ok_and(is_old)
+                    && File::open(path).and_then(sha256_of).is_ok_and(|now| now == *digest)
+            },
+        )
     }
 }

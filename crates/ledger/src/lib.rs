@@ -87,6 +87,9 @@ pub trait Store: Send + Sync {
     fn document(&self, kind: &str, key: &str) -> Result<Option<Document>>;
     /// Oldest first.
     fn documents(&self, kind: &str, group: Option<&str>) -> Result<Vec<Document>>;
+    /// The first few of a group, by key.
+    fn first_documents(&self, kind: &str, group: &str, most: u32) -> Result<Vec<Document>>;
+    fn document_groups(&self, kind: &str) -> Result<Vec<String>>;
     fn document_kinds(&self) -> Result<Vec<String>>;
 
     /// Only a store that several machines share has one.
@@ -139,6 +142,8 @@ pub struct RunFilter {
     pub file: Option<String>,
     /// Only runs that have something due by this time.
     pub due_by: Option<Timestamp>,
+    /// Only runs with an event since this time.
+    pub since: Option<Timestamp>,
     /// Only runs that are older than the one of this id.
     pub before: Option<RunId>,
     pub includes_unlisted: bool,

@@ -5,7 +5,8 @@ use std::time::Duration;
 use troth_plan::{Declaration, Declarations, Map, RunId, Sandbox, Step, bind_arguments};
 
 use crate::{
-    Answer, Call, FinishedCall, NamedCall, Question, QuestionKind, Run, Site, Usage, option,
+    Answer, Call, FinishedCall, Message, NamedCall, Question, QuestionKind, Run, Site, Usage,
+    option,
     strand::{History, State, Strand},
 };
 
@@ -106,6 +107,12 @@ impl Run {
     /// The children that the step at `site` had in the runs which this one retries, newest first.
     pub fn earlier_children(&self, site: &Site) -> &[RunId] {
         self.history(site).map_or(&[], |history| &history.earlier_children)
+    }
+
+    /// What people have told the agent at `site`, and how many of those its process was given.
+    pub fn messages(&self, site: &Site) -> (&[Message], usize) {
+        self.history(site)
+            .map_or((&[], 0), |history| (&history.agent.messages, history.agent.messages_heard))
     }
 
     /// The returns that the agent at `site` has had accepted.

@@ -249,6 +249,9 @@ pub struct AgentReport {
     /// Of this process alone.
     pub usage: Usage,
     pub transcripts: Vec<StoredFile>,
+    /// Its closing message.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reply: String,
     /// Its usage was recorded as it was spent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_metered: bool,

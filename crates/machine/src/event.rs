@@ -64,6 +64,15 @@ pub enum Event {
     RunResumed,
     /// A retry takes its place in the workflow, as its start says.
     RunContinued,
+    /// It does nothing until it has a slot.
+    RunQueued {
+        reason: String,
+    },
+    RunAdmitted,
+    /// From a person, for the run's agents.
+    MessageSent {
+        text: String,
+    },
 
     ActivityEntered {
         activity: String,
@@ -233,10 +242,20 @@ pub enum Caller {
     /// An agent in an editor, which takes the agent steps itself.
     Attached,
     /// `troth call`, with the id of the token that was shown, if one was.
-    Direct { token: Option<String> },
+    Direct {
+        token: Option<String>,
+    },
     Schedule {
         #[schemars(with = "String")]
         slot: Timestamp,
+    },
+    Trigger {
+        name: String,
+        key: Option<String>,
+    },
+    /// One call that Troth makes for itself: to poll, or to notify.
+    Errand {
+        purpose: String,
     },
     Parent {
         run: RunId,
@@ -244,7 +263,9 @@ pub enum Caller {
         call: u64,
     },
     /// A decision's fixer, or its checks.
-    Decision { id: String },
+    Decision {
+        id: String,
+    },
     /// A workflow-server session, whose agents run the activities and choose the moves.
     Session(Box<SessionSettings>),
 }
@@ -295,6 +316,11 @@ pub struct Worktree {
     /// What a retry makes it from: a commit of all its files, whose parent was its `HEAD`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot: Option<String>,
+    /// As the workflow asked for them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub branch: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -398,7 +424,12 @@ impl Places {
 impl Caller {
     /// Other runs serve something that has moved on by now.
     pub fn is_retriable(&self) -> bool {
-        matches!(self, Self::Person | Self::Schedule { .. } | Self::Attached)
+        self.is_unattended() || *self == Self::Attached
+    }
+
+    /// Any server or worker may drive it.
+    pub fn is_unattended(&self) -> bool {
+        matches!(self, Self::Person | Self::Schedule { .. } | Self::Trigger { .. })
     }
 }
 
@@ -412,12 +443,20 @@ impl Event {
     pub fn format(&self) -> u32 {
         match self {
             Self::RunStarted(start) if start.retry.is_some() || start.places.is_sandboxed => 2,
+            Self::RunStarted(start)
+                if matches!(start.caller, Caller::Trigger { .. } | Caller::Errand { .. }) =>
+            {
+                2
+            }
             Self::QuestionAsked(question)
                 if question.call.iter().any(|call| !call.ruling.approvers.is_empty()) =>
             {
                 2
             }
             Self::RunContinued
+            | Self::RunQueued { .. }
+            | Self::RunAdmitted
+            | Self::MessageSent { .. }
             | Self::CallReplayed { .. }
             | Self::Spent { .. }
             | Self::StepParked { .. }
@@ -451,6 +490,9 @@ impl Event {
             Self::RunStarted(_)
             | Self::RunResumed
             | Self::RunContinued
+            | Self::RunQueued { .. }
+            | Self::RunAdmitted
+            | Self::MessageSent { .. }
             | Self::SignalReceived { .. }
             | Self::ActivityEntered { .. }
             | Self::QuestionAnswered(_)

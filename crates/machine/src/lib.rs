@@ -27,7 +27,7 @@ pub use self::{
     inherit::{Inheritance, Place, Remains, Unfit},
     next::{Next, Request, next},
     question::*,
-    run::{Conversation, Denial, FinishedCall, NamedCall, Run, Spending},
+    run::{Conversation, Denial, FinishedCall, Message, NamedCall, Run, Spending},
     site::Site,
     spend::*,
     strand::Bodies,

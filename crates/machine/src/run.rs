@@ -44,6 +44,12 @@ pub struct Run {
 
     pub conversations: HashMap<String, Conversation>,
     pub error: Option<String>,
+    /// The latest closing message of any of its agents.
+    pub reply: Option<String>,
+    /// Why it waits for a slot, if it does.
+    pub queued: Option<String>,
+    /// Those that came while no agent was at work.
+    pub(crate) messages: Vec<Message>,
     /// The first few, each once.
     pub warnings: Vec<String>,
     /// The first few of the `denied` calls.
@@ -100,6 +106,12 @@ pub struct Denial {
     pub site: Site,
     pub call: Call,
     pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Message {
+    pub by: String,
+    pub text: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -168,6 +180,9 @@ impl Run {
             conversations: HashMap::new(),
             touched_by_person_at: None,
             error: None,
+            reply: None,
+            queued: None,
+            messages: Vec::new(),
             is_in_doubt: false,
             children: Default::default(),
             checkpoints: Vec::new(),
@@ -190,6 +205,7 @@ impl Run {
     pub fn status(&self) -> Status {
         match self.phase {
             Phase::Finished => self.ending.unwrap_or(Status::Completed),
+            Phase::Working if self.queued.is_some() => Status::Waiting,
             Phase::Working
                 if !self.strands.is_empty() && self.strands.values().all(Strand::is_blocked) =>
             {
@@ -233,7 +249,7 @@ impl Run {
         let all = retries
             .chain(deadlines)
             .chain(time_limit.map(|left| crate::after(self.updated_at, left)));
-        all.min().filter(|_| self.phase == Phase::Working)
+        all.min().filter(|_| self.phase == Phase::Working && self.queued.is_none())
     }
 
     /// What its own steps wait for, besides people.
@@ -244,6 +260,11 @@ impl Run {
                 _ => None,
             }
         })
+    }
+
+    /// Whether one of its agent steps has begun, and not ended.
+    pub fn has_agent_at_work(&self) -> bool {
+        self.strands.values().any(Strand::has_agent_at_work)
     }
 
     /// Whether `limits.wait` was asked for, here or above.

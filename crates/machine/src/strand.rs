@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use troth_plan::{Block, Map, RunId, Step, StepKind, Value, limits::WAITING_ELEMENTS};
 
-use crate::{Answer, Call, FinishedCall, NamedCall, Question, Usage, WaitingFor};
+use crate::{Answer, Call, FinishedCall, Message, NamedCall, Question, Usage, WaitingFor};
 
 pub(crate) type StrandId = u64;
 
@@ -120,6 +120,10 @@ pub(crate) struct AgentHistory {
     pub latest: Vec<FinishedCall>,
     /// Those whose results may have died with its process.
     pub unseen: Vec<FinishedCall>,
+    /// From people. A process has been given the first `messages_heard`.
+    pub messages: Vec<Message>,
+    pub messages_heard: usize,
+    pub reply: String,
 }
 
 /// Inside a tagged event, serde cannot read a number as a map's key.
@@ -143,6 +147,10 @@ mod pairs {
 }
 
 impl Strand {
+    pub(crate) fn has_agent_at_work(&self) -> bool {
+        self.history.has_begun && self.step().and_then(|step| step.effect()?.agent()).is_some()
+    }
+
     pub(crate) fn step(&self) -> Option<&Step> {
         self.block.get(self.position)
     }

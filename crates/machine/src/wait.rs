@@ -9,7 +9,7 @@ use crate::is_default;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WaitingFor {
     pub kind: WaitKind,
-    /// Only a signal may be waited for with no end.
+    /// Only a signal or a slot may be waited for with no end.
     #[schemars(with = "Option<String>")]
     pub until: Option<Timestamp>,
     pub reason: String,
@@ -25,6 +25,7 @@ pub enum WaitKind {
     Budget,
     Timer,
     Signal,
+    Slot,
 }
 
 /// What stopped an agent that could go on later.
@@ -45,6 +46,8 @@ pub enum SetbackKind {
     Stall,
     /// The project's.
     Budget,
+    /// A person has something to tell it.
+    Message,
 }
 
 impl WaitingFor {

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use crate::{
     Activity, Capability, Declarations, Definition, Digest, DriverSpec, Effect, EffectKind, Expr,
-    Map, Named, Plan, Step, StepKind, Target, Value, Wait, digest::sha256, duration, expr::Entry,
-    value,
+    Feed, Map, Named, Plan, Step, StepKind, Target, Trigger, Value, Wait, digest::sha256, duration,
+    expr::Entry, value,
 };
 
 impl Step {
@@ -84,6 +84,31 @@ impl Effect {
 }
 
 impl Plan {
+    pub fn workspace_facts(&self) -> Option<Map> {
+        let each = self.workspace.as_ref()?;
+        Some(present([
+            json!({ "base": written(&each.base), "branch": written(&each.branch), "copy": each.copy, "setup": each.setup }),
+        ]))
+    }
+
+    pub fn trigger_facts(&self) -> Vec<Map> {
+        let facts = |trigger: &Trigger| {
+            let source = match &trigger.source {
+                Feed::Webhook { name, secret, scheme } => {
+                    json!({ "webhook": name, "secret": secret.name, "scheme": scheme.to_string() })
+                }
+                Feed::Poll { capability, args, every } => {
+                    json!({ "poll": capability.name, "with": entries(args), "every": duration::show(*every) })
+                }
+            };
+            present([
+                source,
+                json!({ "when": written(&trigger.when), "key": written(&trigger.key), "inputs": entries(&trigger.inputs) }),
+            ])
+        };
+        self.triggers.iter().map(facts).collect()
+    }
+
     pub fn limit_facts(&self) -> Map {
         let limits = &self.limits;
         let calls: Map =
@@ -144,7 +169,7 @@ impl Definition {
             "ends": [names(plan.start.as_slice()), names(plan.finally.as_slice()), names(&plan.outputs)],
             "activities": Map::from_iter(plan.activities.iter().map(|(name, each)| (name.clone(), activity(each)))),
             "limits": plan.limit_facts(),
-            "worktree": plan.uses_worktree,
+            "worktree": plan.workspace_facts(),
             "schedule": plan.schedule.as_ref().map(|each| json!([each.cron, each.timezone, each.inputs])),
         })
     }

@@ -16,6 +16,7 @@ mod sandbox;
 mod source;
 mod step;
 pub mod suggest;
+mod trigger;
 mod types;
 pub mod uses;
 pub mod value;
@@ -31,6 +32,7 @@ pub use self::{
     sandbox::{HostRule, Sandbox},
     source::{FileId, Language, Named, SourceFile, Sources, Span},
     step::*,
+    trigger::{Feed, Scheme, Trigger},
     types::{Declaration, Declarations, Mismatch, Type, bind_arguments},
     value::{Map, Value},
     workflow::*,

@@ -25,6 +25,9 @@ pub const IDLE_MOVES: u64 = 100_000;
 pub const ELEMENTS: usize = 10_000;
 pub const CONCURRENCY: usize = 64;
 pub const WAITING_ELEMENTS: usize = 1000;
+pub const CONCURRENT_RUNS: usize = 256;
+pub const KEPT_MESSAGES: usize = 100;
+pub const MESSAGE_BYTES: usize = 64 << 10;
 pub const KEPT_SIGNALS: usize = 10_000;
 
 pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(10 * 60);

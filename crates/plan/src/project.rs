@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
 use crate::{
-    Declaration, Declarations, ExitCodes, Named, Plan, Prices, Sandbox, Span, Type, expr::Entry,
-    limits,
+    Declaration, Declarations, ExitCodes, Expr, Named, Plan, Prices, Sandbox, Span, Type,
+    expr::Entry, limits,
 };
 
 /// The capabilities that every project has.
@@ -56,7 +56,14 @@ pub struct Budget {
 #[derive(Clone, Debug)]
 pub struct Notify {
     pub on: Vec<String>,
-    pub command: Vec<String>,
+    pub means: Means,
+}
+
+/// Its expressions read the run's report, as `run`.
+#[derive(Clone, Debug)]
+pub enum Means {
+    Command { argv: Vec<String>, env: Option<Expr> },
+    Call { capability: Named, args: Vec<Entry> },
 }
 
 #[derive(Clone, Debug)]
@@ -228,8 +235,8 @@ impl Project {
 
 impl Default for Project {
     fn default() -> Self {
-        let claude = Agent {
-            harness: HarnessKind::ClaudeCode,
+        let agent = |harness| Agent {
+            harness,
             command: Vec::new(),
             args: Vec::new(),
             model: None,
@@ -240,7 +247,13 @@ impl Default for Project {
         let workspace = Sandbox { name: Sandbox::WORKSPACE.to_owned(), ..Sandbox::default() };
         Self {
             sandboxes: [(workspace.name.clone(), workspace)].into(),
-            agents: [(Self::DEFAULT_AGENT.to_owned(), claude)].into(),
+            agents: [
+                (Self::DEFAULT_AGENT, HarnessKind::ClaudeCode),
+                ("claude", HarnessKind::ClaudeCode),
+                ("codex", HarnessKind::Codex),
+            ]
+            .map(|(name, harness)| (name.to_owned(), agent(harness)))
+            .into(),
             secrets: IndexMap::new(),
             capabilities: builtins().map(|each| (each.name.clone(), Arc::new(each))).into(),
             workflows: IndexMap::new(),
@@ -263,6 +276,14 @@ pub fn command_result() -> Type {
         ("json", Type::Any),
     ])
 }
+
+/// What an agent gives, besides its returns.
+pub fn agent_result() -> Type {
+    Type::object([(REPLY, Type::String)])
+}
+
+/// An agent's closing message.
+pub const REPLY: &str = "reply";
 
 /// What an answered question gives.
 pub fn answer_result(option: Type) -> Type {

@@ -31,6 +31,8 @@ pub struct Declaration {
     pub default: Option<Value>,
     pub is_optional: bool,
     pub description: Option<String>,
+    /// It is written for people to read, so no step has to.
+    pub is_for_people: bool,
 }
 
 pub type Declarations = IndexMap<String, Declaration>;

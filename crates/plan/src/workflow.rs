@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use crate::{
     Block, Declaration, Declarations, Effect, Expr, Map, Named, Project, Rule, Sources, Span, Step,
-    all_steps, limits,
+    Trigger, all_steps, limits,
 };
 
 /// A workflow, with everything that a run of it pins.
@@ -28,17 +28,31 @@ pub struct Plan {
     pub start: Option<Named>,
     pub activities: IndexMap<String, Activity>,
     pub finally: Option<Named>,
-    pub uses_worktree: bool,
+    /// Set where each run works in a git worktree of its own.
+    pub workspace: Option<Workspace>,
     /// For its `agent` and `run` steps.
     pub sandbox: Option<Named>,
     pub limits: Limits,
     pub schedule: Option<Schedule>,
+    pub triggers: Vec<Trigger>,
+    /// How many of its runs may work at once.
+    pub concurrency: Option<usize>,
     /// Which workers its runs go to, where there are workers.
     pub queue: Option<String>,
     /// Set when an agent runs the steps and chooses the routes.
     pub delegation: Option<Delegation>,
     /// Something did not load, so rules about what is absent would only echo that fault.
     pub is_partial: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Workspace {
+    /// Both are evaluated on the run's inputs.
+    pub base: Option<Expr>,
+    pub branch: Option<Expr>,
+    /// Paths from the working directory, of files that git would not bring.
+    pub copy: Vec<String>,
+    pub setup: Vec<Vec<String>>,
 }
 
 /// What surrounds activities that an agent runs whole.

@@ -9,7 +9,7 @@ use troth_lane::{Lane, guest::image::Image};
 use troth_plan::{Project, RunId, limits};
 use troth_sys::{Bounds, Stop};
 
-use crate::{Error, Home, Result, home, random_id, worktree::git};
+use crate::{Error, Home, Result, home, random_id};
 
 /// A lane to run, and where.
 pub struct Order<'a> {
@@ -36,9 +36,8 @@ pub fn check(home: &Home, order: &Order<'_>, stop: Stop) -> Result<Vec<Problem>>
 
 /// The commit that is checked out, and whether the files differ from it.
 pub fn head(repository: Option<&Path>) -> Result<(String, bool)> {
-    let ask = |arguments: &[&str]| {
-        git(&home::path_text(repository.unwrap_or(".".as_ref())), arguments, &Project::default())
-    };
+    let git = troth_worktree::git(repository.unwrap_or(".".as_ref()), &Project::default());
+    let ask = |arguments: &[&str]| git.run(arguments);
     let commit = ask(&["rev-parse", "--verify", "HEAD^{commit}"]).map_err(|cause| {
         Error::Setup(format!("`--head` needs a checkout with a commit: {cause}"))
     })?;
@@ -101,7 +100,8 @@ pub(crate) fn with_lane<T>(
 }
 
 fn around(folder: &Path, project: &Project) -> Option<PathBuf> {
-    git(&home::path_text(folder), &["rev-parse", "--show-toplevel"], project)
+    troth_worktree::git(folder, project)
+        .run(&["rev-parse", "--show-toplevel"])
         .ok()
         .map(PathBuf::from)
 }

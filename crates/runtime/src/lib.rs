@@ -5,18 +5,22 @@
 
 pub mod budget;
 pub mod lanes;
-pub mod notify;
 mod policy;
+pub mod slots;
+
 pub mod report;
 pub mod results;
 pub mod token;
 pub mod waiting;
-mod worktree;
 
 pub mod providers;
 pub mod retry;
 
 mod drive;
+
+pub mod errand;
+pub mod notify;
+
 pub mod real;
 
 pub use troth_journal::*;
@@ -26,5 +30,4 @@ pub use troth_sys::Stop;
 pub use self::{
     drive::{Drivers, Effects, Origin, Performing, Reply, Runtime, Started, driver},
     real::Real,
-    worktree::forget_snapshots,
 };

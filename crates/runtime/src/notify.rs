@@ -1,5 +1,5 @@
-//! The project's `notify` command. A notice is stored before its run comes to rest, and removed once
-//! the command has run, so whoever takes the run up after a crash finds it.
+//! The project's `notify`. A notice is stored before its run comes to rest, and removed once
+//! it has been sent, so whoever takes the run up after a crash finds it.
 
 use std::{path::Path, time::Duration};
 
@@ -9,11 +9,12 @@ use troth_drivers::command;
 use troth_gate::effect::Setting;
 use troth_ledger::RunEntry;
 use troth_machine::{Caller, Run, WaitKind, WaitingFor, after};
-use troth_plan::{ExitCodes, Notify, RunId, value};
-use troth_sys::{Bounds, Stop};
+use troth_plan::{ExitCodes, Expr, Map, Means, Notify, RunId, value};
+use troth_sys::Bounds;
 
 use crate::{
-    Ledger, Observer, Result,
+    Ledger, Observer, Result, Runtime,
+    errand::Errand,
     policy::secrets_of,
     report,
     stored::{Storable, Stored},
@@ -40,7 +41,10 @@ impl Storable for Notice {
 
 /// What the project asks for when a run rests as this one does.
 fn wanted(run: &Run) -> Option<&Notify> {
-    let is_hidden = matches!(run.start.caller, Caller::Parent { .. } | Caller::Decision { .. });
+    let is_hidden = matches!(
+        run.start.caller,
+        Caller::Parent { .. } | Caller::Decision { .. } | Caller::Errand { .. }
+    );
     let notify = run.definition.project.notify.as_ref().filter(|_| !is_hidden)?;
     notify.on.contains(&run.status().to_string()).then_some(notify)
 }
@@ -57,7 +61,8 @@ pub(crate) fn owe(ledger: &Ledger, run: &Run) -> Result<()> {
 /// Nobody is to be woken for a wait that needs no one, and is soon over.
 fn is_brief_wait(ledger: &Ledger, run: &Run) -> Result<bool> {
     let is_brief = |wait: WaitingFor| {
-        wait.kind != WaitKind::Signal && wait.is_over(after(run.updated_at, BRIEF))
+        wait.kind == WaitKind::Slot
+            || (wait.kind != WaitKind::Signal && wait.is_over(after(run.updated_at, BRIEF)))
     };
     Ok(report::waiting_for(ledger, run)?.is_some_and(is_brief)
         && report::open_questions(ledger, run)?.is_empty())
@@ -75,12 +80,8 @@ pub fn owed_notices(ledger: &Ledger) -> Result<Vec<RunEntry>> {
 }
 
 /// The run's own lock is not held here, since the command may well answer its question.
-pub(crate) fn send(
-    ledger: &Ledger,
-    run: &Run,
-    interrupt: &Stop,
-    observer: &dyn Observer,
-) -> Result<()> {
+pub(crate) fn send(runtime: &Runtime, run: &Run, observer: &dyn Observer) -> Result<()> {
+    let Runtime { ledger, interrupt, .. } = runtime;
     if run.definition.project.notify.is_none() {
         return Ok(());
     }
@@ -97,7 +98,9 @@ pub(crate) fn send(
         if run.length < notice.value.length && ledger.store.is_locked(&run.id)? {
             continue;
         }
-        run_notify(ledger, run, &key, interrupt, observer)?;
+        if let Err(cause) = deliver(runtime, run, &key)? {
+            observer.warn(&cause);
+        }
         if !interrupt.is_requested() {
             notice.remove(ledger)?;
         }
@@ -105,28 +108,61 @@ pub(crate) fn send(
     Ok(())
 }
 
-/// A command that fails changes nothing, and is not tried again.
-fn run_notify(
-    ledger: &Ledger,
-    run: &Run,
-    key: &str,
-    interrupt: &Stop,
-    observer: &dyn Observer,
-) -> Result<()> {
-    let Some(notify) = wanted(run) else { return Ok(()) };
-    let request = json!({ "argv": notify.command, "stdin": format!("{}\n", json!(report::of(ledger, run)?)) });
-    let setting = Setting {
-        distrusted: None,
-        workdir: Path::new(&run.start.places.root),
-        is_in_worktree: false,
-        run_folder: None,
-        secrets: &secrets_of(&run.definition.project),
-        bounds: &Bounds::new(TIMEOUT, vec![interrupt.clone()]),
-        idempotency_key: key,
-        warnings: &Default::default(),
+/// One that fails changes nothing, and is not tried again.
+fn deliver(runtime: &Runtime, run: &Run, key: &str) -> Result<Result<(), String>> {
+    let Some(notify) = wanted(run) else { return Ok(Ok(())) };
+    let (report, root) =
+        (json!(report::of(&runtime.ledger, run)?), Path::new(&run.start.places.root));
+    let facts =
+        value::into_map(report.clone()).into_iter().chain([("id".to_owned(), json!(run.id))]);
+    let scope = Map::from_iter([("run".to_owned(), facts.collect())]);
+    let evaluate = |expr: &Expr| {
+        expr.eval(&scope).map(|value| value.into_owned()).map_err(|error| error.to_string())
     };
-    if let Err(failure) = command::run(&value::into_map(request), &ExitCodes::default(), setting) {
-        observer.warn(&format!("the `notify` command failed: {}", failure.message));
-    }
-    Ok(())
+    Ok(match &notify.means {
+        Means::Call { capability, args } => {
+            let called = match args
+                .iter()
+                .map(|each| Ok((each.name.clone(), evaluate(&each.value)?)))
+                .collect()
+            {
+                Ok(args) => Errand {
+                    purpose: "notify",
+                    id: RunId::derived(key),
+                    root,
+                    capability: &capability.name,
+                    args,
+                }
+                .run(&runtime.apart())?,
+                Err(cause) => Err(cause),
+            };
+            called.map(drop).map_err(|cause| format!("the `notify` call failed: {cause}"))
+        }
+        Means::Command { argv, env } => {
+            let setting = Setting {
+                distrusted: None,
+                workdir: root,
+                is_in_worktree: false,
+                run_folder: None,
+                secrets: &secrets_of(&run.definition.project),
+                bounds: &Bounds::new(TIMEOUT, vec![runtime.interrupt.clone()]),
+                idempotency_key: key,
+                warnings: &Default::default(),
+                listener: None,
+            };
+            let send = |env| {
+                let request = value::into_map(
+                    json!({ "argv": argv, "env": env, "stdin": format!("{report}\n") }),
+                );
+                command::run(&request, &ExitCodes::default(), setting)
+                    .map(drop)
+                    .map_err(|failure| failure.message)
+            };
+            env.as_ref()
+                .map(evaluate)
+                .transpose()
+                .and_then(send)
+                .map_err(|cause| format!("the `notify` command failed: {cause}"))
+        }
+    })
 }

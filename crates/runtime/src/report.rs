@@ -8,11 +8,13 @@ use serde::Serialize;
 use troth_gate::firewall::{self, View};
 use troth_machine::{
     Call, Caller, Deadline, DecisionNote, Denial, Offer, Question, QuestionKind, Run, Status,
-    Usage, WaitingFor,
+    Usage, WaitKind, WaitingFor,
 };
 use troth_plan::{Digest, EffectId, Map, QuestionId, RunId, Value};
 
 use crate::{Ledger, Result};
+
+const MOST_CHILDREN: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Run")]
@@ -53,6 +55,19 @@ pub struct RunReport {
     pub dir: String,
     /// While it exists.
     pub worktree: Option<String>,
+    pub branch: Option<String>,
+    /// The latest closing message of any of its agents.
+    pub reply: Option<String>,
+    /// The first 1,000, oldest first.
+    pub children: Vec<ChildReport>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Child")]
+pub struct ChildReport {
+    pub run: RunId,
+    pub workflow: String,
+    pub status: Status,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -146,7 +161,13 @@ pub fn of(ledger: &Ledger, run: &Run) -> Result<RunReport> {
         .iter()
         .find(|question| question.stalled)
         .map(|question| question.text.clone());
-    let worktree = run.start.places.worktree.as_ref().map(|worktree| worktree.path.clone());
+    let worktree = run
+        .start
+        .places
+        .worktree
+        .as_ref()
+        .map(|worktree| worktree.path.clone())
+        .filter(|path| Path::new(path).exists());
     let is_retriable = matches!(run.status(), Status::Failed | Status::Cancelled)
         && run.start.caller.is_retriable();
     let refusal = |Denial { seq, site, call, reason }: &Denial| RefusalReport {
@@ -186,8 +207,21 @@ pub fn of(ledger: &Ledger, run: &Run) -> Result<RunReport> {
         refused_count: run.denied,
         decisions: run.start.decisions.clone(),
         dir: run.start.places.dir.clone(),
-        worktree: worktree.filter(|path| Path::new(path).exists()),
+        branch: worktree.as_ref().and_then(|_| troth_worktree::branch(run)),
+        worktree,
+        reply: run.reply.clone(),
+        children: children(ledger, run)?,
     })
+}
+
+fn children(ledger: &Ledger, run: &Run) -> Result<Vec<ChildReport>> {
+    let entries = run.children.iter().take(MOST_CHILDREN).map(|child| ledger.store.run(child));
+    let mut entries = Vec::from_iter(entries.collect::<Result<Vec<_>, _>>()?.into_iter().flatten());
+    entries.sort_by_key(|entry| entry.started_at);
+    Ok(entries
+        .into_iter()
+        .map(|entry| ChildReport { run: entry.id, workflow: entry.workflow, status: entry.status })
+        .collect())
 }
 
 /// A run's questions, and those of the child runs that it waits for.
@@ -206,6 +240,9 @@ pub fn open_questions(ledger: &Ledger, run: &Run) -> Result<Vec<QuestionReport>>
 pub fn waiting_for(ledger: &Ledger, run: &Run) -> Result<Option<WaitingFor>> {
     if run.status() != Status::Waiting {
         return Ok(None);
+    }
+    if let Some(reason) = run.queued.clone() {
+        return Ok(Some(WaitingFor { kind: WaitKind::Slot, until: None, reason, signal: None }));
     }
     let mut waits: Vec<_> = run.waits().map(|(_, wait)| wait.clone()).collect();
     for child in run.awaited_children() {

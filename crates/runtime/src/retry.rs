@@ -5,7 +5,7 @@ use std::path::Path;
 use troth_machine::{Inheritance, Places, Refusal, Remains, Site, Status};
 use troth_plan::{Definition, Map, Project, RunId, Value, suggest};
 
-use crate::{Error, Ledger, Result, home, policy::secrets_of, worktree};
+use crate::{Error, Ledger, Result, home, policy::secrets_of};
 
 pub struct Takeover {
     pub inheritance: Inheritance,
@@ -50,7 +50,7 @@ impl Takeover {
                 "a `for_each` is part of the way through `{list}`, which cannot change under it; {again}"
             )));
         }
-        match (remains.run.start.places.worktree.is_some(), now.plan.uses_worktree) {
+        match (remains.run.start.places.worktree.is_some(), now.plan.workspace.is_some()) {
     (true, false) => return Err(refusal("the run's work is in a worktree, and the workflow no longer has `workspace: worktree`".to_owned())),
     (false, true) if from.is_none() => return Err(refusal(format!("the run had no worktree, and a new one would lack its work; {again}"))),
     _ => {}
@@ -95,7 +95,8 @@ impl Takeover {
     pub(crate) fn move_in(&self, places: &mut Places, project: &Project) -> Result<()> {
         let Some(mut worktree) = self.places.worktree.clone() else { return Ok(()) };
         let (old_path, source) = (worktree.path.clone(), &self.inheritance.source.0);
-        let snapshot = worktree::snapshot(&worktree, source, self.last_effect, project);
+        let snapshot =
+            troth_worktree::snapshots::find(&worktree, source, self.last_effect, project);
         if self.goes_back {
             if snapshot.is_none() && self.last_effect > 0 && Path::new(&old_path).exists() {
                 return Err(refusal(format!(

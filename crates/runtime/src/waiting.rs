@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use troth_machine::{Run, Status};
 use troth_plan::RunId;
 
-use crate::{Ledger, Reader, Result};
+use crate::{Ledger, Reader, Result, slots};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wait {
@@ -21,6 +21,9 @@ pub struct Children(HashMap<RunId, Reader>);
 
 impl Children {
     pub fn wait_of(&mut self, ledger: &Ledger, run: &Run) -> Result<Wait> {
+        if run.queued.is_some() {
+            return wait_for_slot(ledger, run);
+        }
         self.combine(ledger, run.status(), run.wake_at(), run.awaited_children())
     }
 
@@ -34,6 +37,9 @@ impl Children {
             Entry::Vacant(unknown) => unknown.insert(Reader::open(ledger, id)?),
         };
         reader.catch_up(ledger, |_, _| {})?;
+        if reader.run.queued.is_some() {
+            return wait_for_slot(ledger, &reader.run);
+        }
         let (status, due, children) =
             (reader.run.status(), reader.run.wake_at(), reader.run.awaited_children());
         self.combine(ledger, status, due, children)
@@ -57,6 +63,19 @@ impl Children {
         }
         Ok(Wait::Until(due))
     }
+}
+
+/// Nothing tells of a slot that has come free in another process.
+fn wait_for_slot(ledger: &Ledger, run: &Run) -> Result<Wait> {
+    const LOOK_EVERY: std::time::Duration = std::time::Duration::from_millis(200);
+    // One that its server has no room for is that server's to take up.
+    let is_next =
+        run.definition.plan.concurrency.is_some() && slots::is_next(ledger, run, usize::MAX)?;
+    Ok(if is_next {
+        Wait::Over
+    } else {
+        Wait::Until(Some(troth_machine::after(Timestamp::now(), LOOK_EVERY)))
+    })
 }
 
 /// The time until then, or with no time for ever.

@@ -1,8 +1,8 @@
 //! The `git` program, for Troth's own needs.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
-use crate::process::{Program, output_of};
+use crate::process::{Program, output_of, output_within};
 
 /// The variables that tie git to one repository, as it sets them for its hooks. These are the ones
 /// that git itself drops before it enters a submodule, and two that a server's hooks get.
@@ -82,6 +82,18 @@ impl Git {
         output_of(self.0.clone().args(arguments))
     }
 
+    /// Its output, even where it fails.
+    pub fn run_anyhow(&self, arguments: &[&str]) -> String {
+        let mut shell = Program::new("/bin/sh");
+        shell.args(["-c", r#""$@" || true"#, "-"]);
+        output_of(&self.0.clone().args(arguments).inside(&shell)).unwrap_or_default()
+    }
+
+    /// For what reaches another machine, where nobody is here to type a password.
+    pub fn run_remote(&self, arguments: &[&str], timeout: Duration) -> Result<String, String> {
+        output_within(self.0.clone().env("GIT_TERMINAL_PROMPT", "0").args(arguments), timeout)
+    }
+
     /// With a file of any size as its input.
     pub fn feed(&self, input: &Path, arguments: &[&str]) -> Result<String, String> {
         let mut shell = Program::new("/bin/sh");
@@ -91,6 +103,11 @@ impl Git {
 
     /// Commits the working files on top of `HEAD`, and gives the commit. No branch moves, and the index is not touched.
     pub fn commit_aside(&self) -> Result<String, String> {
+        self.commit_aside_without(&[])
+    }
+
+    /// The same, with these paths as they are in `HEAD`.
+    pub fn commit_aside_without(&self, paths: &[String]) -> Result<String, String> {
         let index = Path::new(&self.run(&["rev-parse", "--absolute-git-dir"])?).join("index");
         let folder = tempfile::tempdir()
             .map_err(|cause| format!("cannot make a temporary folder: {cause}"))?;
@@ -109,6 +126,12 @@ impl Git {
             git.run(&[&["update-index", "--assume-unchanged", "--"], inner].concat())?;
         }
         git.run(&["add", "--all"])?;
+        if !paths.is_empty() {
+            let paths = Vec::from_iter(paths.iter().map(String::as_str));
+            git.run(
+                &[&["--literal-pathspecs", "reset", "--quiet", "HEAD", "--"], &paths[..]].concat(),
+            )?;
+        }
         git.run(&[
             "commit-tree",
             "--no-gpg-sign",

@@ -3,7 +3,7 @@
 use std::{
     borrow::Cow,
     fs::File,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     os::fd::AsFd,
     path::Path,
 };
@@ -53,9 +53,9 @@ pub(crate) fn written(result: io::Result<()>) -> Result<()> {
 }
 
 /// The standard library's own stream says nothing where it is not open for writing.
-fn print(text: &str) -> io::Result<()> {
+fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
     io::stdout().flush()?;
-    File::from(io::stdout().as_fd().try_clone_to_owned()?).write_all(text.as_bytes())
+    File::from(io::stdout().as_fd().try_clone_to_owned()?).write_all(text.as_ref())
 }
 
 impl Console {
@@ -70,11 +70,30 @@ impl Console {
 
     pub(crate) fn json(self, document: &impl Serialize) -> Result<()> {
         let text = serde_json::to_string_pretty(document).map_err(io::Error::from);
-        written(text.and_then(|text| print(&(text + "\n"))))
+        written(text.and_then(|text| print(text + "\n")))
     }
 
     pub(crate) fn say(self, text: &str) -> Result<()> {
-        written(print(&format!("{}\n", harmless(text.trim_end()))))
+        written(print(format!("{}\n", harmless(text.trim_end()))))
+    }
+
+    /// Bytes that another program may read, such as a patch. Only a terminal gets them changed.
+    pub(crate) fn pass_on(self, bytes: &[u8]) -> Result<()> {
+        if io::stdout().is_terminal() {
+            self.say(&String::from_utf8_lossy(bytes))
+        } else {
+            written(print(bytes))
+        }
+    }
+
+    /// One line of an answer that goes on. Says whether anyone still reads it.
+    pub(crate) fn stream(self, line: &str) -> Result<bool> {
+        let printed = print(format!(
+            "{}\n",
+            if self.is_json { line.into() } else { harmless(line.trim_end()) }
+        ));
+        let is_read = printed.is_ok();
+        written(printed).map(|()| is_read)
     }
 
     /// Progress and warnings, which stay out of the answer. Losing them must not end a run.

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use troth_engine::Observer;
 use troth_machine::{Caller, Event, Record, Recovery, Run, SetbackKind, Site};
 use troth_plan::{RunId, duration, value};
+use troth_runtime::feed::Remark;
 
 use crate::{
     console::{Console, harmless},
@@ -51,6 +52,9 @@ impl Observer for Progress {
             _ => String::new(),
         };
         let Some(site) = event.site() else {
+            if let Event::RunQueued { reason } = event {
+                self.line(&format!("… {inside}the run waits for a slot, since {reason}"));
+            }
             if let (Event::RunStarted(start), "") = (event, inside.as_str()) {
                 self.line(&format!("run {} of {}", run.id, start.workflow));
                 start.decisions.iter().for_each(|note| {
@@ -97,6 +101,9 @@ impl Observer for Progress {
             Event::StepFinished { trace, .. } if trace.is_some() || site.iteration.is_empty() => {
                 self.line(&format!("✓ {step}{took}"))
             }
+            Event::StepParked { setback: Some(SetbackKind::Message), .. } => {
+                self.line(&format!("… {step} is given a message"))
+            }
             Event::StepParked { wait, setback: Some(SetbackKind::Stall), .. } => {
                 self.line(&format!("… {step} is started again, since {}", wait.reason))
             }
@@ -118,6 +125,12 @@ impl Observer for Progress {
                 ));
             }
             _ => {}
+        }
+    }
+
+    fn overheard(&self, remark: &Remark) {
+        if !self.is_quiet && ["agent", "call"].contains(&remark.voice.as_str()) {
+            render::events::remark(remark).iter().for_each(|text| self.line(text));
         }
     }
 
@@ -147,6 +160,7 @@ impl Observer for ServerLog {
                 })
             }
             Event::RunResumed => "resumed".to_owned(),
+            Event::RunQueued { .. } => "waits for a slot".to_owned(),
             Event::StepParked { wait, .. } => render::run::waiting(wait),
             Event::QuestionAsked(question) => format!("asks {}", question.id),
             Event::RunFinished { status, error, .. } => error.as_ref().map_or_else(

@@ -80,7 +80,7 @@ fn defined(name: &str) -> Value {
 
 fn declaration() -> Value {
     let full = json!({
-        "type": words(&Type::NAMES), "default": {}, "optional": "boolean", "description": text(), "enum": "array",
+        "type": words(&Type::NAMES), "default": {}, "optional": "boolean", "description": text(), "enum": "array", "for_people": "boolean",
         "items": defined("declaration"), "properties": map(defined("declaration")),
     });
     either(words(&Type::NAMES), object(&["type"], full))
@@ -88,6 +88,10 @@ fn declaration() -> Value {
 
 fn command_keys() -> Value {
     json!({ "cwd": text(), "env": map(text()), "stdin": {}, "ok": { "type": ["array", "integer", "string"] } })
+}
+
+fn retry() -> Value {
+    object(&["attempts"], json!({ "attempts": count(), "backoff": duration() }))
 }
 
 fn step() -> Value {
@@ -106,7 +110,7 @@ fn step() -> Value {
         "for_each": { "type": ["string", "array"] }, "as": "string", "steps": steps(), "concurrency": count(), "collect": "object",
 
         "while": text(), "max": count(), "on_max": words(&["fail", "continue"]), "parallel": list(steps()),
-        "timeout": duration(), "retry": object(&["attempts"], json!({ "attempts": count(), "backoff": duration() })),
+        "timeout": duration(), "retry": retry(),
         "idempotent": "boolean", "on_error": object(&[], json!({ "set": "object", "to": text() })),
     });
     let wait = object(&[], json!({ "until": text(), "signal": text(), "timeout": duration() }));
@@ -123,11 +127,22 @@ fn workflow() -> Value {
     });
     let limits = json!({ "steps": count(), "cost_usd": "number", "tokens": count(), "duration": duration(), "wait": duration(), "calls": map(json!({ "type": "integer" })) });
     let schedule = json!({ "cron": "string", "timezone": "string", "inputs": "object", "overlap": words(&["skip", "queue", "allow"]), "catch_up": "boolean" });
-    let keys = json!({
-        "workflow": text(), "description": text(), "inputs": map(defined("declaration")), "outputs": texts(), "start": text(),
-        "activities": map(object(&[], activity)), "finally": text(), "workspace": words(&["worktree"]),
+    let workspace =
+        json!({ "base": text(), "branch": text(), "copy": texts(), "setup": list(texts()) });
+    let webhook = object(
+        &["name", "secret"],
+        json!({ "name": text(), "secret": text(), "scheme": words(&["github", "gitlab", "standard"]) }),
+    );
+    let poll = object(
+        &["call", "every"],
+        json!({ "call": "string", "with": "object", "every": duration() }),
+    );
+    let trigger = json!({ "webhook": webhook, "poll": poll, "when": text(), "key": text(), "inputs": "object" });
+    let defaults = json!({ "timeout": duration(), "retry": retry() });
+    let keys = json!({ "workflow": text(), "description": text(), "inputs": map(defined("declaration")), "outputs": texts(), "start": text(),
+        "activities": map(object(&[], activity)), "finally": text(), "workspace": either(words(&["worktree"]), object(&[], workspace)),
         "limits": object(&[], limits), "schedule": object(&["cron"], schedule),
-        "queue": text(), "sandbox": text(),
+        "queue": text(), "sandbox": text(), "triggers": list(object(&[], trigger)), "concurrency": count(), "defaults": object(&[], defaults),
     });
     object(&["workflow", "activities"], keys)
 }
@@ -153,7 +168,7 @@ fn project() -> Value {
         "agents": map(object(&[], agent)), "sandboxes": map(object(&[], sandbox)), "secrets": map(object(&["env"], json!({ "env": "string" }))),
         "capabilities": map(object(&[], merge([traits, driver, tools]))), "roles": map(texts()), "policy": "string",
         "prices": map(object(&["input", "output"], price)), "budget": object(&["cost_usd", "per"], json!({ "cost_usd": "number", "per": duration() })),
-        "notify": object(&["command"], json!({ "on": list(words(&["waiting", "failed", "blocked", "completed", "cancelled"])), "command": texts() })),
+        "notify": object(&[], json!({ "env": map(text()), "call": "string", "with": "object", "on": list(words(&["waiting", "failed", "blocked", "completed", "cancelled"])), "command": texts() })),
     });
     object(&[], keys)
 }

@@ -189,7 +189,11 @@ impl Parser for Stream {
                     .clone()
                     .filter_map(|block| owned(block, "/id").zip(owned(block, "/name")));
                 self.own_uses.extend(uses.filter(|(_, name)| !is_troth_s(name)));
-                self.reply(record).into_iter().chain(blocks.filter_map(block)).collect()
+                let is_of_sub_agent = text(record, "/parent_tool_use_id").is_some();
+                let events = blocks
+                    .filter_map(block)
+                    .filter(|event| !(is_of_sub_agent && matches!(event, Event::Said(_))));
+                self.reply(record).into_iter().chain(events).collect()
             }
             Some("user") => blocks.flat_map(|block| self.result(block)).collect(),
             Some("stream_event") => self.fragment(record).into_iter().collect(),

@@ -18,8 +18,10 @@ pub(super) fn check<'a>(context: &Context<'a>, report: &mut Report<'a>) {
             }
             let message =
                 format!("`{}` writes `{name}`, and nothing reads it", usage.activity.name);
-            let help = (!context.is_delegated())
-                .then(|| "list it under `outputs`, or remove the write".to_owned());
+            let help = (!context.is_delegated()).then(|| {
+                "list it under `outputs`, declare it `for_people: true`, or remove the write"
+                    .to_owned()
+            });
             let finding = Finding::new(Rule::UnreadWrite, declaration.span, message);
             report.push(finding.activity(&usage.activity.name).variable(name).help(help));
         }

@@ -141,7 +141,7 @@ impl<'a> Typer<'a, '_> {
         let place = match (self.variables.get(name), name) {
             (Some(declared), _) => return declared.ty.clone(),
             (None, "result") if !self.is_lenient => {
-                "in the `set` of a `run`, `call`, `ask` or `lane` step"
+                "in the `set` of a `run`, `call`, `agent`, `ask` or `lane` step"
             }
             (None, "error") if !self.is_lenient => "in `on_error.set`",
             (None, _) => return Type::Any,
@@ -270,9 +270,12 @@ impl<'a> Typer<'a, '_> {
             Function::StartsWith | Function::EndsWith | Function::Matches => {
                 (vec![text], Type::Boolean)
             }
-            Function::Trim => (vec![text], Type::String),
+            Function::Trim | Function::Slug => (vec![text], Type::String),
             Function::Split => (vec![text], Type::array(Type::String)),
             Function::Join => (vec![list], Type::String),
+            Function::Pluck => (vec![list.clone()], list),
+            Function::Timestamp | Function::Duration => (vec![text], Type::Integer),
+            Function::Datetime => (vec![Type::Integer], Type::String),
         };
         let is_accepted = match (function, found.as_slice()) {
             (Function::Contains, [Type::Array(items), wanted]) => comparable(items, wanted),
@@ -287,6 +290,12 @@ impl<'a> Typer<'a, '_> {
             let found: Vec<_> = found.iter().map(Type::to_string).collect();
             return self
                 .mismatch(expr, format!("`{function}` cannot take {}", found.join(" and ")));
+        }
+        if matches!(function, Function::Timestamp | Function::Duration)
+            && expr.names().is_empty()
+            && let Err(error) = expr.eval(&troth_plan::Map::new())
+        {
+            self.findings.push(Finding::new(Rule::InvalidExpression, expr.span, error.message));
         }
         if let (Function::Matches, [_, pattern]) = (function, arguments)
             && let ExprKind::Literal(Value::String(source)) = &pattern.kind

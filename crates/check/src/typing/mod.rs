@@ -1,5 +1,6 @@
 //! Types and names in expressions: the rules `type-mismatch` and `unknown-name`.
 
+mod around;
 mod expr;
 mod steps;
 
@@ -76,6 +77,7 @@ pub(crate) fn check<'a>(context: &Context<'a>, report: &mut Report<'_>) -> Types
         .for_each(|name| _ = typer.capability(name));
     typer.sandbox(context.plan.sandbox.as_ref());
     report.findings.append(&mut typer.findings);
+    report.findings.extend(around::of_plan(context.plan, context.project));
     typer.types
 }
 
@@ -84,7 +86,7 @@ pub(crate) fn project(project: &Project) -> Vec<Finding> {
     let no_variables = IndexMap::new();
     let mut typer = Typer::new(project, &no_variables);
     project.agents.values().for_each(|agent| typer.sandbox(agent.sandbox.as_ref()));
-    let mut findings = typer.findings;
+    let mut findings = [typer.findings, around::of_notify(project)].concat();
     for capability in project.capabilities.values() {
         let arguments =
             capability.args.iter().flatten().map(|(name, each)| (name.as_str(), each)).collect();

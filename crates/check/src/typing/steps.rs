@@ -126,7 +126,7 @@ impl<'a> Typer<'a, '_> {
         {
             self.missing_from_project("agent", name, *span, self.project.agents.keys());
         }
-        None
+        Some(troth_plan::agent_result())
     }
 
     pub(super) fn capability(&mut self, Named { name, span }: &Named) -> Option<&'a Capability> {
@@ -137,7 +137,7 @@ impl<'a> Typer<'a, '_> {
         capability.map(|capability| &**capability)
     }
 
-    fn callable(&mut self, name: &Named, for_agents: &[&str]) -> Option<&'a Capability> {
+    pub(super) fn callable(&mut self, name: &Named, for_agents: &[&str]) -> Option<&'a Capability> {
         let capability = self.capability(name)?;
         let Some(kind) =
             capability.own_step().or(for_agents.contains(&name.name.as_str()).then_some("ask"))

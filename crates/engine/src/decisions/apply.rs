@@ -124,7 +124,7 @@ pub(crate) fn block_of_queued(
 }
 
 /// The answered decisions that may change a schedule and have not been tried: each one's id, and the files that it is for.
-pub(crate) fn for_schedules(ledger: &Ledger) -> Result<Vec<(String, BTreeSet<PathBuf>)>> {
+pub fn for_schedules(ledger: &Ledger) -> Result<Vec<(String, BTreeSet<PathBuf>)>> {
     let due = |Stored { value: mut case, .. }: Stored<Case>| {
         case.follow(None);
         let place = case.place();
@@ -137,11 +137,7 @@ pub(crate) fn for_schedules(ledger: &Ledger) -> Result<Vec<(String, BTreeSet<Pat
 }
 
 /// With those that were answered before it.
-pub(crate) fn apply_to_schedule(
-    runtime: &Runtime,
-    id: &str,
-    observer: &dyn Observer,
-) -> Result<()> {
+pub fn apply_to_schedule(runtime: &Runtime, id: &str, observer: &dyn Observer) -> Result<()> {
     apply_answered(runtime, super::find(&runtime.ledger, id)?.file.as_ref(), observer).map(drop)
 }
 

@@ -114,7 +114,7 @@ impl<'a> Draft<'a> {
         let Some(run) = self.case.value.decision.runs.get(earlier_runs) else { return Ok(false) };
         let records = self.runtime.ledger.records(run)?;
         let has_worked = |event: &Event| matches!(event, Event::AgentReported { report, .. } if report.usage.tokens() > 0 || report.harness == HarnessKind::Command.to_string());
-        let was_missing = |event: &Event| matches!(event, Event::StepFailed { failure, .. } if failure.kind == FailureKind::Setup || failure.details.get("exit_code").is_some_and(|code| *code == 126 || *code == 127));
+        let was_missing = |event: &Event| matches!(event, Event::StepFailed { failure, .. } if failure.kind == FailureKind::Setup || failure.message.contains("bwrap: execvp") || failure.details.get("exit_code").is_some_and(|code| *code == 126 || *code == 127));
         Ok(records.iter().any(|record| has_worked(&record.event))
             && !records.iter().any(|record| was_missing(&record.event)))
     }

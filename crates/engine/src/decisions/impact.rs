@@ -101,7 +101,9 @@ pub fn impact(ledger: &Ledger, id: &str) -> Result<Impact> {
     let (verdict, p_value) = goal.judge(&before.values, &after.values);
     let failures =
         Goal { metric: "failure_rate".to_owned(), direction: Direction::Decrease, ..goal.clone() };
-    let [failed_before, failed_after] = [(old, BASELINE_RUNS), (new, goal.window())]
+    // By the latest runs, so that failures which begin late count too.
+    let latest = Vec::from_iter(new.iter().rev().copied());
+    let [failed_before, failed_after] = [(old, BASELINE_RUNS), (&latest[..], goal.window())]
         .map(|(runs, most)| measure(ledger, Metric::FailureRate, runs, most));
     let (by_failures, failures_p) = failures.judge(&failed_before?.values, &failed_after?.values);
     let is_cut_short = new.len() < later.len();
@@ -146,7 +148,7 @@ pub fn impact(ledger: &Ledger, id: &str) -> Result<Impact> {
         runs_since: later.len(),
         failed_since,
         is_final: is_cut_short
-            || after.values.len() >= goal.window()
+            || new.len() >= BASELINE_RUNS.max(goal.window())
             || case.decision.state != State::Applied,
         before: Some(before),
         after: Some(after),

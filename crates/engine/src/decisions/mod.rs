@@ -27,14 +27,14 @@ use troth_runtime::{
 };
 
 pub use self::{
-    apply::{Application, apply, apply_one},
+    apply::{Application, apply, apply_one, apply_to_schedule, for_schedules},
     impact::{Impact, Window, impact},
     propose::propose,
     revert::revert,
     version::diff,
 };
 pub(crate) use self::{
-    apply::{apply_answered, apply_to_schedule, before_child, block_of_queued, for_schedules},
+    apply::{apply_answered, before_child, block_of_queued},
     propose::propose_by_call,
     revert::watch_for_regression,
 };

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use troth_analysis::Workflow;
 use troth_decisions::{Files, Proof, change::changed, validate::Receipt};
-use troth_load::{discover, snapshot::read_text};
+use troth_load::{PROJECT_FILE, discover, snapshot::read_text};
 
 use super::{copy::Copy, scripts, version::Version};
 use crate::{Error, Result, testing};
@@ -28,7 +28,10 @@ pub(super) fn examine(
         tempfile::tempdir().map_err(Error::io("create a folder in", &std::env::temp_dir()))?,
     );
     let copy = Copy::new(folder.path(), root);
-    let workflows = discover::files(root, discover::WORKFLOW)?
+    // A workflow of a project around this one may include it too.
+    let outermost =
+        root.ancestors().filter(|folder| folder.join(PROJECT_FILE).exists()).last().unwrap_or(root);
+    let workflows = discover::files(outermost, discover::WORKFLOW)?
         .into_iter()
         .filter_map(|file| Workflow::open(&file).ok());
     let others: Vec<_> = workflows.filter(|other| other.file() != old.workflow.file()).collect();
@@ -76,8 +79,20 @@ pub(super) fn examine(
             )
         })
     };
-    let broken: Vec<_> =
+    let mut broken: Vec<_> =
         sound.chain(added.map(|path| root.join(path))).filter_map(broken).collect();
+    let removed: Vec<_> = before.keys().filter(|path| !after.contains_key(*path)).collect();
+    let kept = others
+        .iter()
+        .filter(|other| !removed.is_empty() && other.examined.root == root)
+        .filter_map(|other| Workflow::open(&copy.of(&other.file())).ok());
+    for user in kept.map(|other| other.definition).chain([new.workflow.definition.clone()]) {
+        let run = scripts::of(&user, root, |path| after.get(path).or(before.get(path)).cloned());
+        let lost = removed.iter().filter(|path| run.contains_key(**path));
+        broken.extend(
+            lost.map(|path| format!("`{path}` would be gone, and `{}` runs it", user.plan.name)),
+        );
+    }
     let can_run = new.workflow.checked().is_ok() && broken.is_empty();
     let failing: Vec<_> =
         tests.iter().filter(|_| can_run).flat_map(|file| newly_failing(file, &copy)).collect();

@@ -1,12 +1,13 @@
 //! The project's scripts that a workflow runs, and those that these name in turn. It errs toward too many.
 
-use std::{os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use troth_decisions::Files;
 use troth_load::snapshot::{beside, read_text};
-use troth_plan::{Definition, expr::Entry, value};
+use troth_plan::{Definition, expr::Entry, limits::FILE_BYTES, value};
 
 const MOST_SCRIPTS: usize = 500;
+const MOST_FOLDERS: usize = 16;
 const EXTENSIONS: [&str; 15] = [
     "awk", "bash", "cjs", "jq", "js", "lua", "mjs", "mk", "php", "pl", "py", "rb", "sh", "sql",
     "ts",
@@ -27,7 +28,16 @@ pub(super) fn of(
     read: impl Fn(&str) -> Option<String>,
 ) -> Files {
     let (mut found, mut pending) = (Files::new(), commands(definition));
-    while let Some((text, folders)) = pending.pop().filter(|_| found.len() < MOST_SCRIPTS) {
+    while let Some((text, mut folders)) = pending.pop().filter(|_| found.len() < MOST_SCRIPTS) {
+        let text = text.replace(&format!("{}/", root.display()), "");
+        let entered =
+            text.split("cd ").skip(1).filter_map(|rest| rest.split([' ', ';', '&', '\n']).next());
+        let first = folders.first().cloned().unwrap_or_default();
+        folders.extend(
+            entered
+                .map(|folder| beside(&first, folder.trim_matches(['"', '\'', '\\'])) + "/")
+                .take(MOST_FOLDERS),
+        );
         let words = text
             .split(|c: char| !c.is_alphanumeric() && !"._/-".contains(c))
             .filter(|word| !word.is_empty());
@@ -62,7 +72,18 @@ pub(super) fn of(
 }
 
 pub(super) fn on_disk(root: &Path) -> impl Fn(&str) -> Option<String> {
-    |path| read_text(&root.join(path)).ok()
+    // One that is not UTF-8 can still be searched.
+    |path| {
+        read_text(&root.join(path)).ok().or_else(|| {
+            let bytes = root
+                .join(path)
+                .metadata()
+                .ok()
+                .filter(|file| file.is_file() && file.len() <= FILE_BYTES as u64)
+                .and_then(|_| fs::read(root.join(path)).ok())?;
+            (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
+        })
+    }
 }
 
 /// Each as text, with the folder that it runs in.

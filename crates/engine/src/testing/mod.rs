@@ -37,6 +37,8 @@ pub struct CaseResult {
     pub name: String,
     pub passed: bool,
     pub problems: Vec<String>,
+    /// Its stubs and answers that the run never asked for. They fail no case.
+    pub unused: Vec<String>,
 }
 
 pub fn test(paths: &[PathBuf]) -> Result<Results> {
@@ -48,13 +50,15 @@ pub fn test(paths: &[PathBuf]) -> Result<Results> {
             let (workflow, coverage) =
                 covered.entry(workflow.file()).or_insert((workflow, Coverage::default()));
             for case in &cases {
-                let problems = run_case(workflow, case, coverage)?;
+                let script = Arc::new(Script::new(case.clone()));
+                let problems = run_case(workflow, case, &script, coverage)?;
                 *if problems.is_empty() { &mut results.passed } else { &mut results.failed } += 1;
                 results.cases.push(CaseResult {
                     file: file.clone(),
                     name: case.name.clone(),
                     passed: problems.is_empty(),
                     problems,
+                    unused: script.unused(),
                 });
             }
         }
@@ -106,10 +110,14 @@ fn open(file: &Path) -> Result<(Workflow, Vec<Case>)> {
 }
 
 /// Gives what was not as the case expects.
-fn run_case(workflow: &Workflow, case: &Case, coverage: &mut Coverage) -> Result<Vec<String>> {
+fn run_case(
+    workflow: &Workflow,
+    case: &Case,
+    script: &Arc<Script>,
+    coverage: &mut Coverage,
+) -> Result<Vec<String>> {
     let folder =
         tempfile::tempdir().map_err(Error::io("create a folder in", &std::env::temp_dir()))?;
-    let script = Arc::new(Script::new(case.clone()));
     let runtime = Runtime::new(Ledger::open(Home::at(folder.path())?)?, script.clone());
     let perform = || {
         let mut run = runtime

@@ -14,7 +14,10 @@ use troth_machine::{
 use troth_plan::{
     Capability, DriverSpec, EffectKind, ExitCodes, Value, builtin, duration, suggest, value,
 };
-use troth_runtime::{Drivers, Effects, Performing, driver, real};
+use troth_runtime::{
+    Drivers, Effects, Performing, driver,
+    real::{self, agent::tools::GIVE_UP},
+};
 use troth_sys::wake::Waiter;
 
 use crate::{Reply, Result};
@@ -49,6 +52,24 @@ impl Script {
         let mut faults = self.faults.lock().clone();
         faults.dedup();
         faults
+    }
+
+    /// The stubs and answers that the run never asked for.
+    pub(super) fn unused(&self) -> Vec<String> {
+        let uses = self.uses.lock();
+        let given = self
+            .case
+            .stubs
+            .keys()
+            .map(|step| (false, step))
+            .chain(self.case.answers.keys().map(|step| (true, step)));
+        let unused =
+            given.filter(|(is_answer, step)| !uses.contains_key(&(*is_answer, (*step).clone())));
+        unused
+            .map(|(is_answer, step)| {
+                format!("the {} for `{step}`", if is_answer { "answer" } else { "stub" })
+            })
+            .collect()
     }
 
     pub(super) fn reply(&self, question: &Question) -> Option<Reply> {
@@ -139,6 +160,12 @@ impl Script {
             (EffectKind::Run { ok }, _) | (_, Some(DriverSpec::Command { ok, .. })) => Some(ok),
             _ => None,
         };
+        if effect.agent().is_some()
+            && !self.case.stubs.contains_key(&step)
+            && !run.returns(site).values().any(|each| each.is_required())
+        {
+            return Ok(json!({}).into());
+        }
         let gives_any_value = ok.is_none() && matches!(effect.kind, EffectKind::Call);
         let (stub, _) = self
             .case
@@ -148,6 +175,14 @@ impl Script {
             .ok_or_else(missing)?;
         Ok(match (only(stub, "error"), ok, &effect.kind) {
             (Some(message), ..) => FailureKind::Unknown.failure(value::text(message)).into(),
+            (.., EffectKind::Agent(_))
+                if let Some(reason) =
+                    only(stub, GIVE_UP).filter(|_| !run.returns(site).contains_key(GIVE_UP)) =>
+            {
+                FailureKind::Agent
+                    .failure(format!("the agent gave up: {}", value::text(reason)))
+                    .into()
+            }
             (.., EffectKind::Agent(_))
                 if stub.get("trouble").is_some() && !run.returns(site).contains_key("trouble") =>
             {

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use troth_engine::decisions::{self, State};
 
 use crate::{
-    decisions::{answer, apply, decide, fixer, latest, propose, with_fixer},
+    decisions::{apply, fixer, with_fixer},
     support::*,
 };
 
@@ -74,6 +74,7 @@ fn a_change_reaches_only_the_project_and_is_marked_if_it_touches_permissions() {
         ("{ op: replace, file: rules.cedar, old: permit, value: forbid }", json!(["policy"])),
         ("{ op: add, path: /sandbox, value: none }", json!(["sandbox"])),
         ("{ op: add, path: /description, value: roles }", json!([])),
+        ("{ op: add, file: sub/troth.yaml, value: '{}' }", json!(["policy", "roles", "sandbox"])),
     ] {
         let option = propose(&project, &patch(operation)).unwrap().options.remove(0);
         assert_eq!(json!(option.permissions), marks);
@@ -105,6 +106,7 @@ fn proof_covers_scripts_callers_and_test_cases() {
             patch("{ op: add, path: /inputs, value: { day: string } }"),
             "`caller.troth.yaml` would not check",
         ),
+        (patch("{ op: remove, file: docs.sh }"), "`docs.sh` would be gone"),
         (SHRINK.to_owned(), "the case `ten` of `flow.test.yaml` would no longer pass"),
     ] {
         assert_has(findings(propose(&project, &change).unwrap_err()), cause);

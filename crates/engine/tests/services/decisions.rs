@@ -3,9 +3,9 @@
 use std::thread;
 
 use troth_engine::{
-    Error, Result,
+    Error,
     audit::Verdict::Pass,
-    decisions::{self, Decision, Proof, State},
+    decisions::{self, Proof, State},
     lists,
 };
 
@@ -27,43 +27,12 @@ pub(crate) fn fixer(more: &str) -> String {
     )
 }
 
-pub(crate) fn propose(project: &Project, apply: &str) -> Result<Decision> {
-    let options = format!(
-        "
-  - {{ id: change, apply: {apply} }}
-  - {{ id: smaller, apply: {} }}
-  - {{ id: keep, apply: {{ mode: no_change }} }}
-  - {{ id: wait, apply: {{ mode: external_wait, reason: the vendor }} }}
-  - {{ id: discuss }}",
-        SHRINK.replace('7', "9")
-    );
-    project.write(
-        "decision.yaml",
-        &format!("workflow: {FLOW}\nquestion: Shrink it?\noptions:{options}\n"),
-    );
-    decisions::propose(&project.ledger(), USER, &project.root.join("decision.yaml"))
-}
-
-pub(crate) fn answer(project: &Project, id: &str, option: &str) -> Result<Decision> {
-    decisions::answer(&project.ledger(), USER, &reply(id, option))
-}
-
-pub(crate) fn decide(project: &Project, apply: &str, option: &str) -> String {
-    let id = propose(project, apply).unwrap().id;
-    assert_eq!(answer(project, &id, option).unwrap().state, State::Answered);
-    id
-}
-
 pub(crate) fn apply(project: &Project) -> Value {
     json!(decisions::apply(&project.runtime(), &project.root.join(FLOW), &()).unwrap())
 }
 
 fn inbox(project: &Project) -> Value {
     json!(lists::inbox(&project.ledger()).unwrap())
-}
-
-pub(crate) fn latest(project: &Project) -> Value {
-    json!(decisions::list(&project.ledger(), None).unwrap().last().unwrap())
 }
 
 #[test]

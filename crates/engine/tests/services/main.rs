@@ -7,7 +7,7 @@ mod changes;
 mod decisions;
 mod housekeeping;
 mod retries;
-mod schedules;
+
 mod soundness;
 mod support;
 mod testing;

@@ -2,7 +2,11 @@
 
 use parking_lot::Mutex;
 use troth_engine::{
-    Engine, Error, Home, Ledger, Observer, Reply, Runtime, audit, lists, lists::RunFilter, starts,
+    Engine, Error, Home, Ledger, Observer, Reply, Result, Runtime, audit,
+    decisions::{self, Decision, State},
+    lists,
+    lists::RunFilter,
+    starts,
 };
 pub(crate) use troth_machine::Status::{self, *};
 use troth_plan::{Finding, Map};
@@ -113,4 +117,35 @@ pub(crate) fn findings(error: Error) -> String {
         format!("{} {}\n", examined.describe(finding), finding.help.as_deref().unwrap_or_default())
     };
     examined.errors().map(line).collect()
+}
+
+pub(crate) fn propose(project: &Project, apply: &str) -> Result<Decision> {
+    let options = format!(
+        "
+  - {{ id: change, apply: {apply} }}
+  - {{ id: smaller, apply: {} }}
+  - {{ id: keep, apply: {{ mode: no_change }} }}
+  - {{ id: wait, apply: {{ mode: external_wait, reason: the vendor }} }}
+  - {{ id: discuss }}",
+        SHRINK.replace('7', "9")
+    );
+    project.write(
+        "decision.yaml",
+        &format!("workflow: {FLOW}\nquestion: Shrink it?\noptions:{options}\n"),
+    );
+    decisions::propose(&project.ledger(), USER, &project.root.join("decision.yaml"))
+}
+
+pub(crate) fn answer(project: &Project, id: &str, option: &str) -> Result<Decision> {
+    decisions::answer(&project.ledger(), USER, &reply(id, option))
+}
+
+pub(crate) fn decide(project: &Project, apply: &str, option: &str) -> String {
+    let id = propose(project, apply).unwrap().id;
+    assert_eq!(answer(project, &id, option).unwrap().state, State::Answered);
+    id
+}
+
+pub(crate) fn latest(project: &Project) -> Value {
+    json!(decisions::list(&project.ledger(), None).unwrap().last().unwrap())
 }

@@ -26,6 +26,8 @@ pub struct Setting<'a> {
     /// The same for every attempt at one effect, so that the other side can spot a repeat.
     pub idempotency_key: &'a str,
     pub warnings: &'a Warnings,
+    /// Hears a command's output as it comes, in whole lines, with secrets masked.
+    pub listener: Option<&'a (dyn Fn(&str) + Sync)>,
 }
 
 /// What was changed on the way in, or went less well than it should.

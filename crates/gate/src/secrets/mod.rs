@@ -65,6 +65,14 @@ impl Secrets {
         })
     }
 
+    /// An evaluated `url`, which may be a reference to a secret.
+    pub fn resolve_url(&self, url: &Value) -> Result<String, String> {
+        match url.get("secret").and_then(Value::as_str) {
+            Some(name) => self.value(name).map(|url| url.trim().to_owned()),
+            None => Ok(value::text(url).into_owned()),
+        }
+    }
+
     /// An evaluated `env` or `headers`, with its references to secrets filled in.
     pub fn resolve(&self, entries: Option<&Value>) -> Result<Vec<(String, String)>, String> {
         let piece = |piece: &Value| match piece.get("secret").and_then(Value::as_str) {

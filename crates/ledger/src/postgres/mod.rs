@@ -175,7 +175,9 @@ impl Store for Postgres {
                 .map(|text| text.map(plain));
         let (status, due_by) =
             (filter.status.map(<&str>::from), filter.due_by.map(Timestamp::as_millisecond));
+        let since = filter.since.map(Timestamp::as_millisecond);
         let tests: [(&str, Option<&(dyn ToSql + Sync)>); _] = [
+            ("updated_at >= ?", since.as_ref().map(|each| each as _)),
             (
                 "key < (SELECT key FROM troth.runs WHERE id = ?)",
                 before.as_ref().map(|each| each as _),
@@ -287,6 +289,20 @@ impl Store for Postgres {
                 self.select(&format!("{SELECT_DOCUMENTS} ORDER BY position"), &[&kind], document)
             }
         }
+    }
+
+    fn first_documents(&self, kind: &str, group: &str, most: u32) -> Result<Vec<Document>> {
+        let select =
+            format!(r#"{SELECT_DOCUMENTS} AND "group" = $2 ORDER BY key COLLATE "C" LIMIT $3"#);
+        self.select(&select, &[&kind, &plain(group), &i64::from(most)], document)
+    }
+
+    fn document_groups(&self, kind: &str) -> Result<Vec<String>> {
+        self.select(
+            r#"SELECT DISTINCT "group" FROM troth.documents WHERE kind = $1"#,
+            &[&kind],
+            |row| Ok(row.try_get(0)?),
+        )
     }
 
     fn document_kinds(&self) -> Result<Vec<String>> {

@@ -135,8 +135,10 @@ impl Store for Sqlite {
     fn runs(&self, filter: &RunFilter) -> Result<Vec<RunEntry>> {
         let (status, due_by) =
             (filter.status.map(<&str>::from), filter.due_by.map(Timestamp::as_millisecond));
-        let before = filter.before.as_deref();
-        let tests: [(&str, Option<&dyn ToSql>); 6] = [
+        let (before, since) =
+            (filter.before.as_deref(), filter.since.map(Timestamp::as_millisecond));
+        let tests: [(&str, Option<&dyn ToSql>); _] = [
+            ("updated_at >= ?", since.as_ref().map(|each| each as _)),
             ("key < (SELECT key FROM runs WHERE id = ?)", before.as_ref().map(|each| each as _)),
             ("status = ?", status.as_ref().map(|each| each as _)),
             ("workflow = ?", filter.workflow.as_ref().map(|each| each as _)),
@@ -248,6 +250,17 @@ impl Store for Sqlite {
             ),
             None => self.select(&format!("{select} ORDER BY rowid"), [kind], document),
         }
+    }
+
+    fn first_documents(&self, kind: &str, group: &str, most: u32) -> Result<Vec<Document>> {
+        let select = "SELECT key, grouping, version, body FROM documents INDEXED BY documents_by_group WHERE kind = ? AND grouping = ? ORDER BY key LIMIT ?";
+        self.select(select, rusqlite::params![kind, group, most], document)
+    }
+
+    fn document_groups(&self, kind: &str) -> Result<Vec<String>> {
+        self.select("SELECT DISTINCT grouping FROM documents WHERE kind = ?", [kind], |row| {
+            row.get(0)
+        })
     }
 
     fn document_kinds(&self) -> Result<Vec<String>> {

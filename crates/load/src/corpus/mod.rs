@@ -238,6 +238,7 @@ fn declarations(reader: &Reader, node: Option<&Node>) -> Declarations {
             ty: reader.type_name(reader.require(&fields, "type")),
             default: fields.get("defaultValue").map(Node::to_value),
             is_optional: false,
+            is_for_people: false,
             description: reader.text(fields.get("description")),
         };
         let first = declarations.entry(name.name.clone()).or_insert_with(|| declaration.clone());

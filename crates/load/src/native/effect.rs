@@ -1,6 +1,6 @@
 //! The kinds of step that pass through the gate.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use troth_plan::{
     AgentTask, Effect, EffectKind, Expr, Named, OnError, Retry, Span, builtin,
@@ -12,6 +12,21 @@ use super::{Loader, step::Nesting};
 use crate::{Reader, reader::Fields, yaml::Node};
 
 const MOST_ATTEMPTS: u64 = 100;
+
+/// For each step that does not say.
+#[derive(Default)]
+pub(super) struct Defaults {
+    timeout: Option<Duration>,
+    retry: Retry,
+}
+
+pub(super) fn defaults(reader: &Reader, node: &Node) -> Defaults {
+    let fields = reader.fields(node, "`defaults`", &["timeout", "retry"]);
+    Defaults {
+        timeout: reader.timeout(fields.get("timeout")),
+        retry: fields.get("retry").map(|node| retry(reader, node)).unwrap_or_default(),
+    }
+}
 
 impl Loader<'_> {
     pub(super) fn effect(
@@ -49,8 +64,8 @@ impl Loader<'_> {
             ),
         };
         Some(Effect {
-            timeout: reader.timeout(fields.get("timeout")),
-            retry: fields.get("retry").map(|node| retry(reader, node)).unwrap_or_default(),
+            timeout: reader.timeout(fields.get("timeout")).or(self.defaults.timeout),
+            retry: fields.get("retry").map_or(self.defaults.retry, |node| retry(reader, node)),
             is_idempotent: reader.boolean(fields.get("idempotent")).unwrap_or_default(),
             on_error: fields.get("on_error").map(|node| on_error(reader, node, nesting)),
             sandbox: reader.named(fields.get("sandbox")),

@@ -3,19 +3,21 @@
 mod activity;
 mod effect;
 mod step;
+mod trigger;
 mod wait;
+mod workspace;
 
 use std::{rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 use troth_plan::{
     Finding, Limits, Named, Plan, Rule, Schedule, SourceFile, Span, bind_arguments,
-    limits::{DEFAULT_RUN_STEPS, DEFINED_STEPS, MAX_INTEGER},
+    limits::{CONCURRENT_RUNS, DEFAULT_RUN_STEPS, DEFINED_STEPS, MAX_INTEGER},
 };
 
 use crate::{Reader, Snapshot, cron::Timetable, reader::Fields, snapshot, yaml::Node};
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 15] = [
     "workflow",
     "description",
     "inputs",
@@ -28,6 +30,9 @@ const KEYS: [&str; 12] = [
     "limits",
     "schedule",
     "queue",
+    "triggers",
+    "concurrency",
+    "defaults",
 ];
 
 pub(crate) fn load(snapshot: &mut Snapshot, file: &Arc<SourceFile>) -> (Plan, Vec<Finding>) {
@@ -37,6 +42,7 @@ pub(crate) fn load(snapshot: &mut Snapshot, file: &Arc<SourceFile>) -> (Plan, Ve
         findings: Vec::new(),
         steps: 0,
         prompt_bytes: 0,
+        defaults: Default::default(),
     };
     let root = loader.tree(file);
     let reader = Reader::new(file.clone());
@@ -54,6 +60,7 @@ struct Loader<'a> {
     steps: usize,
     /// A prompt file counts each time that a step uses it.
     prompt_bytes: usize,
+    defaults: effect::Defaults,
 }
 
 impl Loader<'_> {
@@ -71,7 +78,15 @@ impl Loader<'_> {
             outputs: reader.names(fields.get("outputs")),
             start: reader.named(fields.get("start")),
             finally: reader.named(fields.get("finally")),
-            uses_worktree: reader.word(fields.get("workspace"), &["worktree"]).is_some(),
+            workspace: fields.get("workspace").and_then(|node| workspace::read(reader, node)),
+            triggers: reader
+                .list(fields.get("triggers"))
+                .iter()
+                .filter_map(|node| trigger::read(reader, node))
+                .collect(),
+            concurrency: reader
+                .count(fields.get("concurrency"), CONCURRENT_RUNS as u64)
+                .map(|most| most as usize),
             sandbox: reader.named(fields.get("sandbox")),
             limits: fields.get("limits").map(|node| limits(reader, node)).unwrap_or_default(),
             queue: reader
@@ -81,6 +96,8 @@ impl Loader<'_> {
             ..Plan::default()
         };
         plan.schedule = fields.get("schedule").and_then(|node| schedule(reader, node, &plan));
+        self.defaults =
+            fields.get("defaults").map(|node| effect::defaults(reader, node)).unwrap_or_default();
         for (name, node) in reader.entries(reader.require(&fields, "activities")) {
             let activity = self.activity(&reader.file, name, node);
             plan.activities.insert(name.name.clone(), activity);

@@ -156,7 +156,10 @@ fn mcp_server(reader: &Reader, node: &Node, fields: &Fields<'_>) -> Vec<Entry> {
 }
 
 fn check_url(reader: &Reader, node: Option<&Node>) {
-    let is_url = |text: &str| text.starts_with("http://") || text.starts_with("https://");
+    let is_secret =
+        |text: &str| text.trim_start_matches("${{").trim_start().starts_with("secrets.");
+    let is_url =
+        |text: &str| text.starts_with("http://") || text.starts_with("https://") || is_secret(text);
     if let Some(node) = node.filter(|node| node.as_str().is_some_and(|text| !is_url(text))) {
         let finding = Finding::invalid(node.span, "a URL must start with `http://` or `https://`");
         reader

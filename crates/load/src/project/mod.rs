@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use troth_plan::{
-    Agent, Capability, Finding, HarnessKind, Named, Notify, Permissions, Plan, Project, Type,
-    limits::DEFAULT_STALL,
+    Agent, Capability, Finding, HarnessKind, Means, Named, Notify, Permissions, Plan, Project,
+    Type, limits::DEFAULT_STALL,
 };
 
 use crate::{ReadError, Reader, Snapshot, native, yaml::Node};
@@ -148,18 +148,34 @@ fn agent(reader: &Reader, node: &Node) -> Option<Agent> {
 
 fn notify(reader: &Reader, node: &Node) -> Notify {
     const STATUSES: [&str; 5] = ["waiting", "failed", "blocked", "completed", "cancelled"];
-    let fields = reader.fields(node, "`notify`", &["on", "command"]);
+    let fields = reader.fields(node, "`notify`", &["on", "command", "env", "call", "with"]);
     let on: Vec<&str> = match fields.get("on") {
         Some(node) => {
             reader.list(node).iter().filter_map(|item| reader.word(Some(item), &STATUSES)).collect()
         }
         None => STATUSES.into_iter().take(3).collect(),
     };
-    let command = reader.require(&fields, "command").map(|node| fixed_command(reader, node));
-    Notify { on: on.into_iter().map(str::to_owned).collect(), command: command.unwrap_or_default() }
+    let means = match reader.named(fields.get("call")) {
+        Some(capability) => {
+            reader.forbid(&fields, ["command", "env"], "does not go with `call`");
+            Means::Call { capability, args: reader.assignments(fields.get("with")) }
+        }
+        None => {
+            reader.forbid(&fields, ["with"], "goes with `call`");
+            let argv = fields
+                .get("command")
+                .or_else(|| reader.lacks(&fields, "`command` or `call`"))
+                .map(|node| fixed_command(reader, node));
+            Means::Command {
+                argv: argv.unwrap_or_default(),
+                env: fields.get("env").map(|node| reader.environment(node)),
+            }
+        }
+    };
+    Notify { on: on.into_iter().map(str::to_owned).collect(), means }
 }
 
-fn fixed_command(reader: &Reader, node: &Node) -> Vec<String> {
+pub(crate) fn fixed_command(reader: &Reader, node: &Node) -> Vec<String> {
     if node.items().is_empty() {
         return reader.wrong(node, "a list of a program and its arguments").unwrap_or_default();
     }

@@ -57,9 +57,13 @@ impl Reader {
         self.template(&Node { kind: Kind::Scalar(text.into()), span, style: Style::Block })
     }
 
-    /// A template whose values are percent-encoded.
+    /// A template whose values are percent-encoded, or one secret.
     pub fn url(&self, node: &Node) -> Expr {
-        let mut url = self.template(node);
+        let written = self.parse_with(node, expr::parse_template);
+        if matches!(written.kind, ExprKind::Secret(_)) {
+            return written;
+        }
+        let mut url = as_text(self.without_secrets(written));
         if let ExprKind::Text(parts) = &mut url.kind {
             for part in parts.iter_mut().filter(|part| !matches!(part.kind, ExprKind::Literal(_))) {
                 *part = part.clone().apply(Function::UrlEncode);
@@ -234,7 +238,7 @@ impl Reader {
             _ => {}
         });
         let Some(span) = secret else { return expr };
-        let message = "a secret is valid only in `env` and `headers`, alone in its `${{ }}`";
+        let message = "a secret is valid only in `env` and `headers`, alone in its `${{ }}`, or as a whole `url`";
         self.report(Finding::new(Rule::InvalidExpression, span, message));
         Expr::new(ExprKind::Invalid, expr.span)
     }
@@ -247,8 +251,19 @@ fn is_local_path(text: &str) -> bool {
         .or(text.strip_prefix("error."))
         .and_then(|rest| rest.split(['.', '[']).next());
     field.is_some_and(|field| {
-        ["stdout", "stderr", "exit_code", "lines", "json", "option", "note", "status", "message"]
-            .contains(&field)
+        [
+            "stdout",
+            "stderr",
+            "exit_code",
+            "lines",
+            "json",
+            "option",
+            "note",
+            "status",
+            "message",
+            "reply",
+        ]
+        .contains(&field)
     })
 }
 

@@ -7,8 +7,8 @@ use troth_plan::{Declaration, Declarations, Finding, Named, Rule, Type, Value, e
 use super::{Fields, Reader};
 use crate::yaml::Node;
 
-const KEYS: [&str; 7] =
-    ["type", "default", "optional", "description", "enum", "items", "properties"];
+const KEYS: [&str; 8] =
+    ["type", "default", "optional", "description", "enum", "items", "properties", "for_people"];
 
 impl Reader {
     pub fn declarations(&self, node: Option<&Node>) -> Declarations {
@@ -46,6 +46,7 @@ impl Reader {
             default: fields.get("default").and_then(|node| self.constant(node, &ty, "default")),
             is_optional: self.boolean(fields.get("optional")).unwrap_or_default(),
             description: self.text(fields.get("description")),
+            is_for_people: self.boolean(fields.get("for_people")).unwrap_or_default(),
             ty,
         }
     }

@@ -1,6 +1,7 @@
 //! The beginning and the end of a call.
 
-use troth_plan::{Map, Value, builtin, value};
+use serde_json::json;
+use troth_plan::{Map, REPLY, Value, builtin, value};
 
 use super::{Refusal, setback};
 use crate::{
@@ -145,11 +146,20 @@ pub(super) fn settle(at: &At<'_>, outcome: Outcome, mut trace: Trace) -> Event {
 }
 
 fn finish(at: &At<'_>, Output { value, withheld }: &Output) -> Result<Event, String> {
-    let returned = match at.step.effect().and_then(|effect| effect.agent()) {
-        Some(_) => at.run.check_returns(&at.site, value::into_map(value.clone()))?,
-        None => Map::new(),
+    let finish = |result, returned| {
+        at.finish(StrandScope { local: Some(("result", result)), withheld, ..at.scope }, returned)
     };
-    at.finish(StrandScope { local: Some(("result", value)), withheld, ..at.scope }, returned)
+    if at.step.effect().and_then(|effect| effect.agent()).is_none() {
+        return finish(value, Map::new());
+    }
+    // A stub has no report, and gives its reply among its returns.
+    let mut values = value::into_map(value.clone());
+    let stubbed = (!at.run.returns(&at.site).contains_key(REPLY))
+        .then(|| values.shift_remove(REPLY))
+        .flatten();
+    let result =
+        json!({ REPLY: stubbed.unwrap_or_else(|| at.strand.history.agent.reply.as_str().into()) });
+    finish(&result, at.run.check_returns(&at.site, values)?)
 }
 
 fn command_details(result: &Value) -> Map {

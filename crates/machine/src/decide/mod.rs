@@ -8,7 +8,11 @@ mod setback;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use troth_check::Checked;
-use troth_plan::{Map, QuestionId, RunId, Value, bind_arguments, limits::KEPT_SIGNALS, value};
+use troth_plan::{
+    Map, QuestionId, RunId, Value, bind_arguments,
+    limits::{KEPT_MESSAGES, KEPT_SIGNALS, MESSAGE_BYTES},
+    value,
+};
 
 pub use self::delegated::Relay;
 use crate::{
@@ -67,6 +71,13 @@ pub enum Command {
         site: Site,
     },
     Resume,
+    Queue {
+        reason: String,
+    },
+    Admit,
+    Tell {
+        text: String,
+    },
     /// These child runs have been cancelled, and cannot end without a person.
     AwaitChildren {
         children: Vec<RunId>,
@@ -174,6 +185,14 @@ pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Vec<Event>
             site: at(&site, |state| matches!(state, State::Waiting(Some(_))))?.site,
         },
         Command::Resume => Event::RunResumed,
+        Command::Queue { .. } if run.queued.is_some() || run.phase != Phase::Working => {
+            return Ok(Vec::new());
+        }
+        Command::Queue { reason } => Event::RunQueued { reason },
+        Command::Admit => {
+            return Ok(Vec::from_iter(run.queued.as_ref().map(|_| Event::RunAdmitted)));
+        }
+        Command::Tell { text } => message(run, text)?,
         Command::Relay(_) => {
             return Err(Refusal::NotAllowed(
                 "the engine runs this workflow's steps itself".to_owned(),
@@ -200,6 +219,21 @@ fn signal(run: &Run, name: String, value: Value) -> Result<Event, Refusal> {
         )));
     }
     Ok(Event::SignalReceived { name, value })
+}
+
+fn message(run: &Run, text: String) -> Result<Event, Refusal> {
+    let held = run.strands.values().map(|strand| strand.history.agent.messages.len());
+    let fault = match text.trim().len() {
+        0 => "the message is empty".to_owned(),
+        length if length > MESSAGE_BYTES => {
+            format!("the message is past the limit of {} KiB", MESSAGE_BYTES >> 10)
+        }
+        _ if held.chain([run.messages.len()]).any(|count| count >= KEPT_MESSAGES) => {
+            format!("a step is at its limit of {KEPT_MESSAGES} messages")
+        }
+        _ => return Ok(Event::MessageSent { text }),
+    };
+    Err(Refusal::Invalid(fault))
 }
 
 /// A cancel that would change nothing is not recorded.

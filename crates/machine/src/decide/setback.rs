@@ -18,6 +18,9 @@ pub(super) fn wait(at: &At<'_>, setback: &Setback) -> Result<WaitingFor, String>
     let needed = at.run.wait_needed(at.now, until);
     match (kind, at.run.wait_left) {
         _ if at.run.phase != Phase::Working => Err(reason.clone()),
+        (SetbackKind::Message, _) => {
+            Ok(WaitingFor::new(WaitKind::Provider, at.now, reason.clone()))
+        }
         (SetbackKind::Budget, _) => Ok(WaitingFor::new(WaitKind::Budget, until, reason.clone())),
         (_, None) => Err(format!(
             "{reason}; with `limits.wait` the run would wait this out, and `troth retry` continues it"

@@ -5,7 +5,7 @@ use std::time::Duration;
 use troth_plan::{HarnessKind, Project, RunId};
 
 use crate::{
-    FinishedCall, SetbackKind, Trace, WaitingFor,
+    FinishedCall, Message, Run, SetbackKind, Trace, WaitingFor,
     strand::{History, Strand},
 };
 
@@ -28,6 +28,15 @@ pub(crate) fn interrupt(history: &mut History, reason: &str) {
     (history.is_suspended, history.agent.interruption) = (true, Some(reason.to_owned()));
 }
 
+/// It is for each agent that is at work, or else for the next.
+pub(super) fn tell(run: &mut Run, message: Message) {
+    if !run.has_agent_at_work() {
+        return run.messages.push(message);
+    }
+    let at_work = run.strands.values_mut().filter(|strand| strand.has_agent_at_work());
+    at_work.for_each(|strand| strand.history.agent.messages.push(message.clone()));
+}
+
 pub(super) fn set_back(
     history: &mut History,
     kind: SetbackKind,
@@ -36,7 +45,7 @@ pub(super) fn set_back(
 ) {
     interrupt(history, &wait.reason);
     let agent = &mut history.agent;
-    agent.setbacks += 1;
+    agent.setbacks += u32::from(kind != SetbackKind::Message);
     match (kind, trace) {
         (SetbackKind::Stall, _) => agent.stalls += 1,
         (_, trace) => agent.worked += Duration::from_millis(trace.map_or(0, |trace| trace.millis)),

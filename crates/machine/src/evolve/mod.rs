@@ -9,8 +9,8 @@ use troth_plan::{Map, StepKind, builtin, own_tools};
 
 pub(crate) use self::agent::{can_continue, interrupt};
 use crate::{
-    Answer, Call, Cause, Denial, Event, NamedCall, QuestionKind, Record, Recovery, Run, Site,
-    Source, Status, Via, option,
+    Answer, Call, Cause, Denial, Event, Message, NamedCall, QuestionKind, Record, Recovery, Run,
+    Site, Source, Status, Via, option,
     run::Phase,
     strand::{Bodies, History, State, Strand, StrandId},
 };
@@ -22,7 +22,10 @@ pub fn evolve(run: &mut Run, record: &Record) {
     // Only the process that drives a run can tell that it was at work until now.
     let is_own = !matches!(
         record.event,
-        Event::RunResumed | Event::QuestionAnswered(_) | Event::SignalReceived { .. }
+        Event::RunResumed
+            | Event::QuestionAnswered(_)
+            | Event::SignalReceived { .. }
+            | Event::MessageSent { .. }
     );
     if is_own && run.status() == Status::Running {
         run.worked += run.since_update(record.at);
@@ -51,6 +54,11 @@ pub fn evolve(run: &mut Run, record: &Record) {
                     strand.history.agent.interruption = None;
                 }
             }
+        }
+        Event::RunQueued { reason } => run.queued = Some(reason.clone()),
+        Event::RunAdmitted => run.queued = None,
+        Event::MessageSent { text } => {
+            agent::tell(run, Message { by: record.principal.name().to_owned(), text: text.clone() })
         }
         Event::RunContinued => crate::inherit::take_over(run),
         Event::SignalReceived { name, value } => waits::signal(run, name, value, record.at),
@@ -84,6 +92,11 @@ pub fn evolve(run: &mut Run, record: &Record) {
         Event::RunFinished { status, outputs, error } => {
             (run.phase, run.ending) = (Phase::Finished, Some(*status));
             (run.outputs, run.error) = (outputs.clone(), error.clone());
+            let unheard = run.messages.drain(..).map(|each| {
+                format!("no agent heard {}: {}", each.by, troth_plan::value::clip(&each.text, 200))
+            });
+            run.warnings.extend(unheard);
+            run.queued = None;
             run.strands.clear();
             run.lingering.clear();
             run.questions.clear();
@@ -111,6 +124,7 @@ fn enter(run: &mut Run, activity: &str, visit: u32, via: &Via) {
 
 fn end(run: &mut Run, status: Status, phase: Phase, error: Option<String>) {
     settle_on(run, status, error);
+    run.queued = None;
     if run.phase != Phase::Aborting {
         run.phase = phase;
     }
@@ -150,6 +164,16 @@ fn at_step(run: &mut Run, event: &Event, at: Timestamp) -> Option<()> {
     }
     let strand = run.strands.get_mut(&id)?;
     strand.history.has_begun = true;
+    if matches!(event, Event::StepFinished { .. } | Event::StepFailed { .. }) {
+        let agent = &mut strand.history.agent;
+        // Another attempt begins a new conversation, which has heard none.
+        let is_retried = matches!(event, Event::StepFailed { then: Recovery::Retry { .. }, .. });
+        run.messages.extend(std::mem::take(&mut agent.messages).into_iter().skip(if is_retried {
+            0
+        } else {
+            agent.messages_heard
+        }));
+    }
     match event {
         Event::StepSkipped { .. } | Event::StepFinished { .. } => finish_step(run, id, site),
         Event::StepOpened { elements, .. } => {
@@ -179,6 +203,11 @@ fn at_step(run: &mut Run, event: &Event, at: Timestamp) -> Option<()> {
         }
         Event::CallStarted { call, .. } => {
             start_call(strand, call, run.length);
+            if call.capability == builtin::AGENT_RUN {
+                let agent = &mut strand.history.agent;
+                agent.messages.append(&mut run.messages);
+                agent.messages_heard = agent.messages.len();
+            }
             run.children.extend(call.child.clone());
             if call.capability != builtin::ECHO {
                 run.last_effect = run.length;
@@ -197,7 +226,13 @@ fn at_step(run: &mut Run, event: &Event, at: Timestamp) -> Option<()> {
             strand.history.agent.submitted = Some(values.clone())
         }
         Event::Spent { by, spend, .. } => spending::add(run, id, site, by, spend)?,
-        Event::AgentReported { report, .. } => spending::report(run, id, site, report)?,
+        Event::AgentReported { report, .. } => {
+            if !report.reply.is_empty() {
+                (strand.history.agent.reply, run.reply) =
+                    (report.reply.clone(), Some(report.reply.clone()));
+            }
+            spending::report(run, id, site, report)?
+        }
         Event::StepParked { wait, setback, trace, .. } => {
             if let Some(setback) = setback {
                 agent::set_back(&mut strand.history, *setback, wait, trace.as_deref());

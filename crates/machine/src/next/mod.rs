@@ -30,7 +30,7 @@ pub struct Request {
 
 pub fn next(run: &Run, now: Timestamp) -> Next {
     let event = match run.phase {
-        _ if run.is_delegated() => None,
+        _ if run.is_delegated() || run.queued.is_some() => None,
         Phase::Finished => None,
         Phase::Settling | Phase::Aborting => wind_down(run, now),
         Phase::Working => {

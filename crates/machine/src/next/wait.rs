@@ -34,7 +34,7 @@ impl At<'_> {
     /// Its time has come.
     pub(super) fn end_wait(&self, wait: &WaitingFor) -> Progress {
         match wait.kind {
-            WaitKind::Provider | WaitKind::Budget => {
+            WaitKind::Provider | WaitKind::Budget | WaitKind::Slot => {
                 Ok(Event::StepWoken { site: self.site.clone() })
             }
             WaitKind::Timer => self.finish(self.scope, Map::new()),

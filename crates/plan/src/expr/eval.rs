@@ -35,6 +35,13 @@ pub struct EvalError {
     is_absence: bool,
 }
 
+impl EvalError {
+    /// Whether all that went wrong is that a field or an element is not there.
+    pub fn is_absence(&self) -> bool {
+        self.is_absence
+    }
+}
+
 type Evaluated<'a> = Result<Cow<'a, Value>, EvalError>;
 
 impl Expr {

@@ -1,9 +1,10 @@
 //! The functions and methods of the expression language.
 
+use jiff::Timestamp;
 use regex::Regex;
 
 use super::{Function, eval::check_length};
-use crate::{Value, json, value};
+use crate::{Value, duration, json, value};
 
 pub(super) fn call(function: Function, arguments: &[&Value]) -> Result<Value, String> {
     use Value::{Array, Number, Object, String as Text};
@@ -34,6 +35,26 @@ pub(super) fn call(function: Function, arguments: &[&Value]) -> Result<Value, St
         (Function::Split, [Text(text), Text(by)]) => text.split(by.as_str()).collect(),
         (Function::Join, [Array(items)]) => join(items, "")?,
         (Function::Join, [Array(items), Text(between)]) => join(items, between)?,
+        (Function::Pluck, [Array(items), Text(field)]) => {
+            items.iter().filter_map(|item| item.get(field)).cloned().collect()
+        }
+        (Function::Slug, [Text(text)]) => {
+            let words = Vec::from_iter(
+                text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()),
+            );
+            String::from_iter(words.join("-").to_lowercase().chars().take(50))
+                .trim_end_matches('-')
+                .into()
+        }
+        (Function::Timestamp, [Text(text)]) => seconds(text)?.into(),
+        (Function::Duration, [Text(text)]) => duration::parse(text)?.as_secs().into(),
+        (Function::Datetime, [seconds @ Number(_)]) => {
+            let time =
+                value::whole(seconds).and_then(|seconds| Timestamp::from_second(seconds).ok());
+            time.ok_or_else(|| format!("`datetime` cannot make a time of {seconds} seconds"))?
+                .to_string()
+                .into()
+        }
         (Function::UrlEncode, [any]) => match &*value::text(any) {
             // Servers resolve these segments even when they are percent-encoded.
             dots @ ("." | "..") => {
@@ -59,6 +80,13 @@ pub fn compile_pattern(pattern: &str) -> Result<Regex, String> {
         let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
         format!("`{}` is not a regular expression: {cause}", value::clip(pattern, 60))
     })
+}
+
+/// A date by itself is its start, in UTC.
+fn seconds(text: &str) -> Result<i64, String> {
+    let of_date =
+        |fault| duration::parse_time(&format!("{}T00:00Z", text.trim())).map_err(|_| fault);
+    duration::parse_time(text).or_else(of_date).map(Timestamp::as_second)
 }
 
 fn integer(number: Option<f64>, arguments: &[&Value]) -> Result<Value, String> {

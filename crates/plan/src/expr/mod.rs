@@ -115,6 +115,14 @@ pub enum Function {
     Trim,
     Split,
     Join,
+    /// One field of each element.
+    Pluck,
+    /// Times and durations are whole seconds.
+    Timestamp,
+    Duration,
+    Datetime,
+    /// Text as a part of a name.
+    Slug,
     /// Wraps each value that is placed in a URL.
     UrlEncode,
     /// A lone path in a workflow-server gate, which may have any type.

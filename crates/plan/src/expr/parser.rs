@@ -284,6 +284,7 @@ fn call(name: &str, mut arguments: Vec<Expr>, receivers: usize) -> Result<ExprKi
         | Function::StartsWith
         | Function::EndsWith
         | Function::Matches
+        | Function::Pluck
         | Function::Split => 2..=2,
         Function::Join => 1..=2,
         _ => 1..=1,

@@ -71,3 +71,34 @@ fn depth_is_limited() {
     }
     assert!(parse(&format!("{}1{}", "(".repeat(64), ")".repeat(64)), &locate).is_ok());
 }
+
+#[test]
+fn dates_are_whole_seconds() {
+    let value = |text: &str| {
+        let parsed =
+            super::parse(text, &|_| crate::Span::default()).map_err(|error| error.message)?;
+        parsed
+            .eval(&crate::Map::new())
+            .map(|value| value.to_string())
+            .map_err(|error| error.message)
+    };
+    for (text, expected) in [
+        (
+            "timestamp('2026-03-15T01:00:01+01:00') - timestamp('2026-03-01') > duration('14d')",
+            "true",
+        ),
+        (
+            "timestamp('2026-03-15T00:00:00.9Z') - timestamp('2026-03-01') > duration('14d')",
+            "false",
+        ),
+        ("datetime(timestamp('2024-02-28') + duration('1d12h'))", r#""2024-02-29T12:00:00Z""#),
+        (r#"json('[{"a": 1}, {}, {"a": 2}]').pluck('a')"#, "[1,2]"),
+        ("slug('  Fix: `$(it)` #2!')", r#""fix-it-2""#),
+    ] {
+        assert_eq!(value(text).as_deref(), Ok(expected), "{text}");
+    }
+    for text in ["timestamp('2026-03-01T07:00')", "duration('soon')", "datetime(9007199254740991)"]
+    {
+        assert!(value(text).is_err(), "{text}");
+    }
+}

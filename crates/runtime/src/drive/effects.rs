@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use troth_gate::{Driver, Permit};
 use troth_machine::{Call, Outcome, Places, Run};
-use troth_plan::{Capability, Definition};
+use troth_plan::{Capability, Definition, Map};
 use troth_sys::wake::Waiter;
 
 use super::{Performing, Runtime};
-use crate::{Error, Ledger, Observer, Result};
+use crate::{Error, Observer, Result};
 
 /// Tried in order.
 pub type Drivers<'a> = Vec<Box<dyn Driver<Error> + 'a>>;
@@ -32,7 +32,12 @@ pub trait Effects: Send + Sync {
     }
 
     /// May move a new run to a workspace of its own, which need not exist yet.
-    fn choose_workspace(&self, _definition: &Definition, _places: &mut Places) -> Result<()> {
+    fn choose_workspace(
+        &self,
+        _definition: &Definition,
+        _scope: &Map,
+        _places: &mut Places,
+    ) -> Result<()> {
         Ok(())
     }
 
@@ -47,7 +52,7 @@ pub trait Effects: Send + Sync {
     }
 
     /// On the machine that takes the run's first step.
-    fn create_workspace(&self, _ledger: &Ledger, _run: &Run) -> Result<()> {
+    fn create_workspace(&self, _runtime: &Runtime, _run: &Run) -> Result<()> {
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Drives runs: commit what the machine says, start its effects, and bring their results back.
 
 mod admit;
+mod begin;
 mod children;
 mod effects;
 mod flight;
@@ -35,6 +36,7 @@ pub use self::{
 use crate::{
     Error, Journal, Ledger, Observer, Result,
     policy::Policies,
+    slots::Capacity,
     waiting::{Children, Wait},
 };
 
@@ -49,14 +51,15 @@ pub struct Runtime {
     /// Lets effects finish, starts no more, and leaves every run resumable.
     pub drain: Stop,
     pub effects: Arc<dyn Effects>,
+    pub capacity: Capacity,
     policies: Arc<Policies>,
     pub(crate) payers: Payers,
 }
 
 impl Runtime {
     pub fn new(ledger: Ledger, effects: Arc<dyn Effects>) -> Self {
-        let (interrupt, drain, policies, payers) = Default::default();
-        Self { ledger, user: host::user(), interrupt, drain, effects, policies, payers }
+        let (interrupt, drain, capacity, policies, payers) = Default::default();
+        Self { ledger, user: host::user(), interrupt, drain, effects, capacity, policies, payers }
     }
 
     pub fn as_user(&self, user: &str) -> Self {
@@ -127,7 +130,8 @@ impl Runtime {
         Ok(run.status() == Status::Waiting
             && !self.is_stopping()
             && (self.ledger.entry(&run.id)?.head.length > run.length
-                || Children::default().wait_of(&self.ledger, run)? == Wait::Over))
+                || (run.queued.is_none()
+                    && Children::default().wait_of(&self.ledger, run)? == Wait::Over)))
     }
 }
 

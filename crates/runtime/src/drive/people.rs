@@ -1,4 +1,4 @@
-//! What a person may do to a run without holding its lock: answer it, signal it, or cancel it.
+//! What a person may do to a run without holding its lock: answer it, signal it, tell it something, or cancel it.
 
 use troth_machine::{Answer, Channel, Refusal, Run, option};
 use troth_plan::{QuestionId, RunId, StepKind, Type, Value, suggest, value};
@@ -39,7 +39,7 @@ impl Runtime {
             Some(run) if self.ledger.has(&run)? => run,
             _ => return Err(Error::not_found("question", &question)),
         };
-        self.tell(&run, |opening| {
+        self.send(&run, |opening| {
             let secrets = secrets_of(&opening.definition.project);
             let typed = |(name, text): &(String, String)| {
                 let ty = opening.declaration(name).map_or(&Type::Any, |declared| &declared.ty);
@@ -86,10 +86,37 @@ impl Runtime {
         value::check_limits(&value)
             .map_err(|problem| Refusal::Invalid(format!("the signal's value {problem}")))?;
         let taker = self.taker_of(run, name)?;
-        self.tell(&taker, |opening| {
+        self.send(&taker, |opening| {
             secrets_of(&opening.definition.project).mask_value(&mut value);
             Ok(Message::Signal { name: name.to_owned(), value })
         })
+    }
+
+    /// Records a message for the agents that are at work in a run or below it, or else for the next. Says whether any is.
+    pub fn tell(&self, id: &RunId, text: &str) -> Result<bool> {
+        let family = self.live_family(id)?;
+        let has_agents =
+            |run: &&Run| run.definition.plan.effects().any(|effect| effect.agent().is_some());
+        let mut hearers = Vec::from_iter(family.iter().filter(|run| run.has_agent_at_work()));
+        let is_at_work = !hearers.is_empty();
+        hearers.extend(family.iter().find(has_agents).filter(|_| !is_at_work));
+        if hearers.is_empty() {
+            let status = self.ledger.entry(id)?.status;
+            return Err(if status.is_final() {
+                Refusal::Finished(status)
+            } else {
+                Refusal::NotAllowed(format!("run {id} has no agent to tell"))
+            }
+            .into());
+        }
+        for run in hearers {
+            self.send(&run.id, |opening| {
+                Ok(Message::Tell {
+                    text: secrets_of(&opening.definition.project).mask(text).into_owned(),
+                })
+            })?;
+        }
+        Ok(is_at_work)
     }
 
     /// Of a run and the live ones below it: the first that waits for the signal, or else one that may come to.
@@ -134,7 +161,7 @@ impl Runtime {
     /// Records a cancel, and gives the topmost run. Whoever drives the run next stops its effects, and
     /// unless it `is_forced` runs `finally`.
     pub fn cancel(&self, run: &RunId, is_forced: bool) -> Result<RunId> {
-        self.tell(run, |_| {
+        self.send(run, |_| {
             Ok(Message::Cancel { reason: format!("cancelled by {}", self.user), is_forced })
         })
     }
@@ -154,14 +181,14 @@ impl Runtime {
         reason: String,
         is_forced: bool,
     ) -> Result<()> {
-        match self.tell(run, |_| Ok(Message::Cancel { reason, is_forced })) {
+        match self.send(run, |_| Ok(Message::Cancel { reason, is_forced })) {
             Ok(_) | Err(Error::Refused(Refusal::Finished(_))) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
     /// `write` gets the run's opening. Gives the topmost run.
-    fn tell(&self, id: &RunId, write: impl FnOnce(&Run) -> Result<Message>) -> Result<RunId> {
+    fn send(&self, id: &RunId, write: impl FnOnce(&Run) -> Result<Message>) -> Result<RunId> {
         let lineage = self.ledger.lineage(id)?;
         if let Some(run) = lineage.first() {
             mailbox::tell(&self.ledger, run, &self.user, write(run)?, || self.effects.now())?;

@@ -11,7 +11,7 @@ use troth_plan::{EffectId, EffectKind, value};
 use troth_sys::{Bounds, catch_panic};
 
 use super::{Launch, Turn, occupied_folder};
-use crate::Result;
+use crate::{Result, feed::Remark};
 
 /// A call in progress.
 #[derive(Clone, Copy)]
@@ -31,9 +31,23 @@ impl Performing<'_> {
     pub fn inspect<T>(&self, look: impl FnOnce(&Run) -> T) -> T {
         self.turn.inspect(look)
     }
-}
 
+    pub(crate) fn overhear(&self, voice: &str, tool: Option<String>, text: String) {
+        self.turn.overhear(&Remark {
+            step: self.site.label(),
+            call: self.seq,
+            voice: voice.to_owned(),
+            tool,
+            text,
+        });
+    }
+}
 impl Turn<'_> {
+    fn overhear(&self, remark: &Remark) {
+        self.feed.add(remark);
+        self.observer.overheard(remark);
+    }
+
     pub(crate) fn perform(
         &self,
         Launch { site, seq, call, permit, kind, timeout }: Launch,
@@ -43,7 +57,8 @@ impl Turn<'_> {
         self.check_lease()?;
         let began = Instant::now();
         let (run, places, run_folder, is_direct, project) = self.inspect(|run| {
-            let is_direct = matches!(run.start.caller, Caller::Direct { .. });
+            let is_direct =
+                matches!(run.start.caller, Caller::Direct { .. } | Caller::Errand { .. });
             (
                 run.id.clone(),
                 run.start.places.clone(),
@@ -71,7 +86,18 @@ impl Turn<'_> {
         };
         let (bounds, warnings, evidence) =
             (outer.within(timeout), Warnings::default(), Mutex::default());
+        // A capability's result is for its caller alone.
+        let relay = |text: &str| {
+            self.overhear(&Remark {
+                step: site.label(),
+                call: seq,
+                voice: "output".to_owned(),
+                tool: None,
+                text: text.to_owned(),
+            })
+        };
         let setting = Setting {
+            listener: (!matches!(kind, EffectKind::Call)).then_some(&relay),
             workdir: Path::new(&places.workdir),
             distrusted: Some(&places).filter(|places| places.is_sandboxed && is_capability),
             is_in_worktree: self.is_in_worktree,

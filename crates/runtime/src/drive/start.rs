@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use serde_json::json;
 use troth_analysis::Workflow;
 use troth_ledger::Blob;
 use troth_machine::{Allowance, Caller, Command, DecisionNote, Places, Principal, Run, Start};
@@ -93,18 +94,24 @@ impl Runtime {
                 || origin.above.is_some_and(|above| above.is_sandboxed),
         };
 
+        let mut variables = match &origin.takeover {
+            Some(takeover) => takeover.variables.clone(),
+            None => troth_machine::start(workflow.checked()?, inputs)?,
+        };
         match origin.takeover.as_ref().filter(|takeover| takeover.places.worktree.is_some()) {
             Some(takeover) => takeover.move_in(&mut places, &definition.project)?,
-            None => self.effects.choose_workspace(definition, &mut places)?,
-        }
-
-        let (variables, retry) = match origin.takeover {
-            Some(mut takeover) => {
-                takeover.follow(&places);
-                (takeover.variables, Some(takeover.inheritance))
+            None if definition.plan.workspace.is_some() => {
+                let scope =
+                    variables.clone().into_iter().chain([("run".to_owned(), json!({ "id": id }))]);
+                self.effects.choose_workspace(definition, &scope.collect(), &mut places)?
             }
-            None => (troth_machine::start(workflow.checked()?, inputs)?, None),
-        };
+            None => {}
+        }
+        let retry = origin.takeover.map(|mut takeover| {
+            takeover.follow(&places);
+            variables = takeover.variables;
+            takeover.inheritance
+        });
         let pinned = Blob::new(workflow.pinned.to_bytes());
         let start = Start {
             workflow: definition.plan.name.clone(),

@@ -17,7 +17,7 @@ use troth_plan::builtin;
 use troth_sys::{Bounds, Stop, wake::Waiter};
 
 use super::{Launch, Runtime, Started, children::Watched, flight::Flight, purse::Purse};
-use crate::{Error, Journal, Observer, Result, mailbox, policy::secrets_of};
+use crate::{Error, Journal, Observer, Result, feed::Feed, mailbox, policy::secrets_of};
 
 /// Steps with no effect share a commit, up to this many events or this much time.
 const LARGEST_COMMIT: usize = 512;
@@ -30,6 +30,7 @@ pub(crate) struct Turn<'e> {
     journal: Mutex<Journal>,
     pub(super) purse: Arc<Purse>,
     pub secrets: Secrets,
+    pub(super) feed: Feed,
     /// Its own, or that of a run above it.
     pub is_in_worktree: bool,
     /// The run is left to another driver, though it has not been cancelled.
@@ -56,25 +57,15 @@ impl<'e> Turn<'e> {
         Started { mut journal, lock }: Started,
         observer: &'e dyn Observer,
     ) -> Result<Run> {
-        let (run, effects) = (journal.run(), &runtime.effects);
-        let stored_length = run.length - journal.pending().len() as u64;
-        let is_queued = stored_length > 0
-            && run.path.is_empty()
-            && run.status() == Status::Running
-            && run.start.caller.is_retriable();
-        if let Some(reason) = is_queued
-            .then(|| effects.block_of_queued(runtime, run, observer))
-            .transpose()?
-            .flatten()
-        {
-            journal.apply(&Command::Block { reason }, effects.now())?;
-        }
+        let (effects, stored_length) =
+            (&runtime.effects, journal.run().length - journal.pending().len() as u64);
+        let _span = tracing::info_span!("run", id = %journal.run().id, workflow = journal.run().start.workflow).entered();
+        let Some(slot) = runtime.begin_turn(&mut journal, observer)? else {
+            drop(lock);
+            let run = journal.into_run();
+            return effects.after_rest(runtime, &run, false, observer).map(|()| run);
+        };
         let run = journal.run();
-        let _span =
-            tracing::info_span!("run", id = %run.id, workflow = run.start.workflow).entered();
-        if run.path.is_empty() && run.status() == Status::Running && !run.is_aborting() {
-            effects.create_workspace(&runtime.ledger, run)?;
-        }
         let above = match &run.start.caller {
             Caller::Parent { run: parent, .. } => runtime.ledger.lineage(parent)?,
             _ => Vec::new(),
@@ -86,6 +77,7 @@ impl<'e> Turn<'e> {
             observer,
             secrets: secrets_of(&run.definition.project),
             is_in_worktree,
+            feed: Feed::of(&runtime.ledger.home, &run.id),
             let_go: lock.lease().map(|lease| lease.lost.clone()).unwrap_or_default(),
             conversations: Mutex::default(),
             purse: Arc::new(Purse::new(run.allowance())),
@@ -100,7 +92,7 @@ impl<'e> Turn<'e> {
         let run = turn.journal.into_inner().into_run();
         effects.release(&run, worked.is_ok(), observer);
         worked?;
-        drop(lock);
+        drop((slot, lock));
         tracing::info!(status = %run.status(), events = run.length, "at rest");
         effects.after_rest(runtime, &run, run.length > stored_length, observer).map(|()| run)
     }

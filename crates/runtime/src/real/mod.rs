@@ -15,11 +15,12 @@ use troth_gate::Permit;
 use troth_machine::{Call, Caller, DecisionNote, Outcome, Places, Principal, Run};
 use troth_plan::{Capability, Definition, EffectKind, Map, Value, builtin};
 use troth_sys::wake::Waiter;
+use troth_worktree as worktree;
 
 pub use self::lane::outcome as lane_outcome;
 use crate::{
     Drivers, Effects, Ledger, Lock, Observer, Performing, Result, Runtime, budget, driver, home,
-    notify, waiting::time_until, worktree,
+    notify, waiting::time_until,
 };
 
 /// Clones share their idle MCP servers.
@@ -151,15 +152,16 @@ impl Effects for Real {
         self.editor.is_some()
     }
 
-    fn choose_workspace(&self, definition: &Definition, places: &mut Places) -> Result<()> {
-        if !definition.plan.uses_worktree {
-            return Ok(());
-        }
-        worktree::choose(
-            &Path::new(&places.dir).with_file_name("worktree"),
-            places,
-            &definition.project,
-        )
+    fn choose_workspace(
+        &self,
+        definition: &Definition,
+        scope: &Map,
+        places: &mut Places,
+    ) -> Result<()> {
+        let workspace = definition.plan.workspace.as_ref();
+        workspace.map_or(Ok(()), |workspace| {
+            worktree::choose(workspace, scope, places, &definition.project)
+        })
     }
 
     fn block_of_queued(
@@ -171,20 +173,20 @@ impl Effects for Real {
         self.services.block_of_queued(runtime, run, observer)
     }
 
-    fn create_workspace(&self, ledger: &Ledger, run: &Run) -> Result<()> {
+    fn create_workspace(&self, runtime: &Runtime, run: &Run) -> Result<()> {
         if let Some(retry) = &run.start.retry {
-            let old = ledger.opening(&retry.of)?.start.places.dir;
+            let old = runtime.ledger.opening(&retry.of)?.start.places.dir;
             home::copy_folder(old.as_ref(), run.start.places.dir.as_ref())?;
             home::copy_folder(
                 &sandbox::conversations(&old),
                 &sandbox::conversations(&run.start.places.dir),
             )?;
         }
-        worktree::create(run)
+        worktree::create(run, &runtime.interrupt)
     }
 
     fn save_workspace(&self, run: &Run, observer: &dyn Observer) {
-        if let Err(cause) = worktree::save(run) {
+        if let Err(cause) = worktree::snapshots::save(run) {
             observer.warn(&format!(
                 "`troth retry --from` cannot come back to this point of the worktree: {cause}"
             ));
@@ -218,7 +220,7 @@ impl Effects for Real {
         has_moved: bool,
         observer: &dyn Observer,
     ) -> Result<()> {
-        notify::send(&runtime.ledger, run, &runtime.interrupt, observer)?;
+        notify::send(runtime, run, observer)?;
         if has_moved && run.status().is_final() {
             self.services.run_ended(runtime, run, observer)?;
         }

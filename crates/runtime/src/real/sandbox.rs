@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use troth_drivers::command;
 use troth_gate::{Permit, effect::Setting};
 use troth_machine::{Call, Failure, FailureKind, Outcome, Run, Verdict};
-use troth_plan::{ExitCodes, ExprKind, Sandbox, expr::Entry, value};
+use troth_plan::{ExitCodes, ExprKind, Means, Sandbox, expr::Entry, value};
 use troth_sandbox::{Act, Enclosure, Layout, Needs, outside};
 use troth_sys::{Stop, files::Scratch};
 
@@ -56,10 +56,10 @@ fn capability_scripts(run: &Run) -> impl Iterator<Item = PathBuf> {
         Some((Vec::from_iter(argv), workdir.join(part("cwd").and_then(text).unwrap_or_default())))
     };
     let drivers = project.capabilities.values().flat_map(|capability| &capability.drivers);
-    let notify = project
-        .notify
-        .iter()
-        .map(|notify| (notify.command.clone(), PathBuf::from(&run.start.places.root)));
+    let notify = project.notify.iter().filter_map(|notify| match &notify.means {
+        Means::Command { argv, .. } => Some((argv.clone(), PathBuf::from(&run.start.places.root))),
+        Means::Call { .. } => None,
+    });
     let commands = drivers.filter_map(move |driver| fixed(driver.request())).chain(notify);
     commands.flat_map(|(argv, cwd)| outside::scripts(&argv, &cwd)).map(|(_, script)| script)
 }

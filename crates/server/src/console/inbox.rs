@@ -6,11 +6,11 @@ use troth_analysis::words::cost;
 use troth_engine::{
     Reply,
     lists::{Inbox, RunFilter},
-    service::Answered,
 };
 use troth_machine::{QuestionKind, Status};
 use troth_plan::{Value, suggest::count};
 use troth_runtime::report::QuestionReport;
+use troth_service::Answered;
 
 use super::{
     go_back, go_to,

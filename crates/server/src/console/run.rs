@@ -74,6 +74,10 @@ fn actions(request: &Request, report: &RunReport) -> Markup {
 
 fn summary(report: &RunReport) -> Markup {
     let starter = match &report.caller {
+        Caller::Trigger { name, key } => {
+            html! { "the trigger " (name) @if let Some(key) = key { ", for " (key) } }
+        }
+        Caller::Errand { purpose } => html! { "Troth, to " (purpose) },
         Caller::Schedule { .. } => html! { "its schedule" },
         Caller::Parent { run, .. } => html! { "run " (run_link(run)) },
         Caller::Decision { id } => {

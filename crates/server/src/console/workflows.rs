@@ -2,8 +2,9 @@
 
 use maud::{Markup, html};
 use troth_analysis::{Workflow, findings, words, words::dollars};
-use troth_engine::{lists::RunSummary, schedules::ScheduleReport, service::Served};
+use troth_engine::{lists::RunSummary, schedules::ScheduleReport};
 use troth_plan::{Activity, Declaration, Type, digest::short, suggest::count, value};
+use troth_service::Served;
 
 use super::{
     chart::{self, Column},

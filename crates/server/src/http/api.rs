@@ -13,11 +13,11 @@ use troth_engine::{
     lists::{self, EventEntry, RunFilter, RunSummary},
     retries,
     schedules::{self, ScheduleReport},
-    service::{self, Served},
-    timeline,
+    timeline, work,
 };
 use troth_plan::{Activity, Declarations, Digest, Map, RunId, Type, Value, value};
 use troth_runtime::report::{self, RunReport};
+use troth_service::{self as service, Served, morning, triggers};
 
 use super::{
     Outcome, Problem, Request,
@@ -37,7 +37,7 @@ pub(super) fn operations() -> Vec<Operation> {
         post("/api/v1/questions/{question}/answer", "Answer a question or a decision", answer)
             .taking::<Answer>(),
         get("/api/v1/runs", "List runs, newest first", page_of_runs)
-            .with_query(&["status", "workflow", "before", "limit"]),
+            .with_query(&["status", "workflow", "since", "before", "limit"]),
         Operation::new(Method::POST, "/api/v1/runs", "Start a run", StatusCode::CREATED, start)
             .taking::<Start>(),
         get("/api/v1/runs/{run}", "Show a run", |request| show(request, &request.run())),
@@ -54,6 +54,39 @@ pub(super) fn operations() -> Vec<Operation> {
         .perhaps_taking::<Retry>(),
         post("/api/v1/runs/{run}/signals/{signal}", "Send a run a signal", signal)
             .perhaps_taking::<Signal>(),
+        post("/api/v1/runs/{run}/tell", "Send a run's agent a message", |request| {
+            let Tell { message } = request.json()?;
+            Ok(Told {
+                agent_at_work: request.service().tell(request.user(), &request.run(), &message)?,
+            })
+        })
+        .taking::<Tell>(),
+        get("/api/v1/runs/{run}/changes", "Show a run's diff", |request| {
+            Ok(work::diff(request.ledger(), &request.run())?)
+        }),
+        post(
+            "/api/v1/runs/{run}/merge",
+            "Merge a run's work into the checkout that it began from",
+            |request| {
+                let Merge { force } = request.json_or_default()?;
+                Ok(request.service().merge(&request.run(), force)?)
+            },
+        )
+        .perhaps_taking::<Merge>(),
+        get(
+            "/api/v1/report",
+            "Say what needs a person, what has ended and what it cost",
+            |request| {
+                Ok(morning::since(
+                    request.ledger(),
+                    request.since()?.unwrap_or_else(morning::last_night),
+                )?)
+            },
+        )
+        .with_query(&["since"]),
+        get("/api/v1/triggers", "List triggers, and what has arrived", |request| {
+            Ok(Triggers { workflows: request.service().triggers()? })
+        }),
         get("/api/v1/runs/{run}/events", "List a run's events", |request| {
             Ok(Events { events: lists::events(&request.ledger().records(&request.run())?) })
         }),
@@ -146,6 +179,31 @@ struct Decisions {
     decisions: Vec<Decision>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Tell {
+    message: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Told {
+    /// Otherwise the message waits for the run's next agent step.
+    agent_at_work: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Merge {
+    /// Even if the run did not complete.
+    force: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TriggerList")]
+struct Triggers {
+    workflows: Vec<triggers::Report>,
+}
+
 #[derive(Serialize, JsonSchema)]
 struct Me {
     user: String,
@@ -167,6 +225,7 @@ pub(crate) fn page_of_runs(request: &Request) -> Outcome<PageOfRuns> {
     let filter = RunFilter {
         status: request.parsed("status")?,
         workflow: request.parsed("workflow")?,
+        since: request.since()?,
         before: request.parsed("before")?,
         limit: Some(limit + 1),
         ..RunFilter::default()
@@ -223,8 +282,12 @@ struct Start {
 }
 
 fn start(request: &Request) -> Outcome<RunReport> {
-    let Start { workflow, inputs } = request.json()?;
-    show(request, &request.service().start(request.user(), &workflow, |_| inputs)?)
+    let (Start { workflow, inputs }, service) = (request.json()?, request.service());
+    let run = match request.header("idempotency-key").filter(|key| !key.is_empty()) {
+        Some(key) => service.start_once(key, request.user(), &workflow, inputs),
+        None => service.start(request.user(), &workflow, |_| inputs),
+    };
+    show(request, &run?)
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

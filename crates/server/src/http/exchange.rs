@@ -8,9 +8,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Serialize, de::DeserializeOwned};
-use troth_engine::{Error, Ledger, service::Service};
+use troth_engine::{Error, Ledger};
 use troth_machine::Refusal;
 use troth_plan::RunId;
+use troth_service::Service;
 
 use super::{Shared, guard::Bearer};
 
@@ -70,6 +71,11 @@ impl Request {
                 .map_err(|_| Problem::bad_request(format!("`{text}` is not a valid `{name}`")))
         };
         text.map(parse).transpose()
+    }
+
+    pub(crate) fn since(&self) -> Outcome<Option<jiff::Timestamp>> {
+        let text = Some(self.parameter("since")).filter(|text| !text.is_empty());
+        text.map(troth_service::morning::moment).transpose().map_err(Problem::bad_request)
     }
 
     /// A browser sends each line break of a form as CRLF.

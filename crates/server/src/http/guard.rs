@@ -30,6 +30,8 @@ const BURST: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     Anyone,
+    /// The handler checks its signature.
+    Hook,
     /// The token comes in the form, and the handler checks it.
     SignIn,
     /// A user's token, which may be in a cookie.
@@ -169,7 +171,7 @@ async fn read(body: body::Body, access: Access) -> Outcome<Bytes> {
 fn refuse(request: &Request, access: Access, problem: &Problem) -> Response {
     let mut response = match access {
         Access::Console | Access::SignIn => console::trouble(request, problem),
-        Access::Anyone | Access::Api | Access::Mcp => {
+        Access::Anyone | Access::Hook | Access::Api | Access::Mcp => {
             exchange::json(&super::openapi::Refusal { error: &problem.message })
         }
     };
@@ -205,6 +207,9 @@ impl Request {
         // A load balancer's probe names the server as it likes.
         if access == Access::Anyone {
             return Ok(());
+        }
+        if access == Access::Hook {
+            return super::hooks::check_exists(self);
         }
         let guard = &self.shared.guard;
         guard.check_host(self)?;

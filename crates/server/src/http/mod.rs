@@ -4,6 +4,7 @@
 mod api;
 mod exchange;
 mod guard;
+mod hooks;
 mod mcp;
 mod openapi;
 
@@ -22,7 +23,8 @@ use axum::{
     routing::{MethodFilter, on},
 };
 use serde_json::json;
-use troth_engine::{Error, Result, service::Service};
+use troth_engine::{Error, Result};
+use troth_service::Service;
 
 pub(crate) use self::{
     api::page_of_runs,
@@ -133,7 +135,13 @@ fn routes() -> Vec<Route> {
     let open = |path, handle| Route::new(Method::GET, path, Access::Anyone, handle);
     let health = [open("/health", health), open("/ready", ready)];
     let api = api::operations().into_iter().map(|operation| operation.route);
-    health.into_iter().chain(api).chain(mcp::routes()).chain(console::routes()).collect()
+    health
+        .into_iter()
+        .chain(api)
+        .chain([hooks::route()])
+        .chain(mcp::routes())
+        .chain(console::routes())
+        .collect()
 }
 
 fn router(shared: &Arc<Shared>) -> Router {
@@ -156,8 +164,9 @@ fn router(shared: &Arc<Shared>) -> Router {
     let refuse = |handle: fn(&Request) -> Outcome| {
         let shared = shared.clone();
         move |ConnectInfo(peer), request: extract::Request| {
-            let is_api =
-                ["/api", "/mcp"].iter().any(|start| request.uri().path().starts_with(start));
+            let is_api = ["/api", "/hooks", "/mcp"]
+                .iter()
+                .any(|start| request.uri().path().starts_with(start));
             let access = if is_api { Access::Api } else { Access::Console };
             guard::admit(
                 shared,

@@ -59,7 +59,7 @@ pub fn output_within(program: &Program, timeout: Duration) -> Result<String, Str
     output_under(program, &Bounds::new(timeout, Vec::new()))
 }
 
-fn output_under(program: &Program, bounds: &Bounds) -> Result<String, String> {
+pub fn output_under(program: &Program, bounds: &Bounds) -> Result<String, String> {
     let (mut out, mut err) = (Vec::new(), Vec::new());
     let keep = |stream, bytes: &[u8]| match stream {
         Stream::Out => out.extend(bytes),

@@ -10,12 +10,15 @@ mod lane;
 mod ledger;
 mod look;
 mod mcp;
+mod one_off;
 mod policy;
 mod run;
 mod serve;
 mod test;
 mod token;
+mod triggers;
 mod watch;
+mod work;
 mod worker;
 
 use std::str::FromStr;
@@ -32,6 +35,8 @@ use crate::console::{Console, Exit};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Have an agent do one task, in a worktree and a sandbox
+    Do(one_off::Do),
     /// Start a project here, with a workflow that runs as it is
     Init(init::Init),
     /// Find what is wrong with workflows, without running them
@@ -50,6 +55,16 @@ pub(crate) enum Command {
     Show(look::Show),
     /// Show a run's events
     Log(look::Log),
+    /// Say what needs you, what has finished or failed, and what it cost
+    Report(look::Report),
+    /// Show what a run has changed, committed or not
+    Changes(work::Changes),
+    /// Merge a run's work into the current branch
+    Merge(work::Merge),
+    /// Remove the worktrees and branches that are merged or empty
+    Clean(work::Clean),
+    /// Send a run's agent a message
+    Tell(run::Tell),
     /// Continue a run that was interrupted
     Resume(run::Resume),
     /// Go on from a run that failed or was cancelled, in a new one
@@ -67,10 +82,12 @@ pub(crate) enum Command {
     Decision(decision::Decision),
     /// Compare two versions of a workflow, and find what the new one left behind
     Diff(decision::Diff),
-    /// Serve the console and the API, fire schedules, and recover interrupted runs
+    /// Serve the console and the API, fire schedules and triggers, and recover interrupted runs
     Serve(serve::Serve),
     /// Show each schedule's next slot, and what became of its last ones
     Schedules(serve::Schedules),
+    /// Show what has arrived at each trigger, or try one on a saved payload
+    Triggers(triggers::Triggers),
     /// Drive the runs that Temporal hands out
     Worker(worker::Worker),
     /// Copy the ledger to PostgreSQL, drop old runs, or fetch a run's files
@@ -112,7 +129,15 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, console: Console) -> Result<Exit> {
         match self {
+            Self::Do(command) => command.run(console),
+            Self::Report(command) => command.run(console),
+            Self::Changes(command) => command.run(console),
+            Self::Merge(command) => command.run(console),
+            Self::Clean(command) => command.run(console),
+            Self::Tell(command) => command.run(console),
+            Self::Triggers(command) => command.run(console),
             Self::Init(command) => command.run(console),
+
             Self::Check(command) => command.run(console),
             Self::Graph(command) => command.run(console),
             Self::Schema(command) => command.run(console),

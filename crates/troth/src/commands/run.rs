@@ -1,4 +1,4 @@
-//! The commands that move a run: `run`, `resume`, `retry`, `answer`, `signal` and `cancel`.
+//! The commands that move a run: `run`, `resume`, `retry`, `answer`, `signal`, `tell` and `cancel`.
 
 use std::{
     path::{Path, PathBuf},
@@ -86,6 +86,14 @@ pub(crate) struct Signal {
     value: Option<Value>,
     #[command(flatten)]
     watch: Watch,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Tell {
+    /// A run's id, or `last`
+    run: String,
+    #[arg(allow_hyphen_values = true)]
+    message: String,
 }
 
 #[derive(clap::Args)]
@@ -191,6 +199,23 @@ impl Signal {
     }
 }
 
+impl Tell {
+    pub(super) fn run(self, console: Console) -> Result<Exit> {
+        let runtime = super::acting_engine()?.runtime;
+        let run = runtime.ledger.resolve(&self.run)?;
+        let is_at_work = runtime.tell(&run, &self.message)?;
+        let when = if is_at_work {
+            "Its agent gets the message at its next turn."
+        } else {
+            "No agent is at work, so the run's next one gets the message."
+        };
+        console.answer(&serde_json::json!({ "run": run, "agent_at_work": is_at_work }), |_| {
+            when.to_owned()
+        })?;
+        Ok(Exit::Success)
+    }
+}
+
 fn signal_value(text: &str) -> Result<Value, String> {
     json::parse(text)
         .map_err(|error| format!("it is not JSON ({error}); a string needs its double quotes"))
@@ -203,7 +228,9 @@ impl Cancel {
         let id = engine.ledger().resolve(&self.run)?;
         let run =
             dispatch::cancel(&engine, &id, self.force, PATIENCE, &Progress::new(console, false))?;
-        console.answer(&report::of(engine.ledger(), &run)?, render::run::outcome)?;
+        console.answer(&report::of(engine.ledger(), &run)?, |report| {
+            render::run::outcome(report, None)
+        })?;
         Ok(if run.status().is_final() { Exit::Success } else { Exit::Unsettled })
     }
 }

@@ -1,13 +1,15 @@
 //! `troth serve` and `troth schedules`.
 
-use std::{fmt::Write, path::PathBuf, sync::Arc};
+use std::{fmt::Write, num::NonZeroUsize, path::PathBuf, sync::Arc};
 
 use jiff::tz::TimeZone;
 use serde_json::json;
 use troth_analysis::Workflow;
-use troth_engine::{Result, schedules::ScheduleReport, service::Service};
+use troth_engine::{Error, Result, schedules::ScheduleReport};
 use troth_load::discover;
+use troth_runtime::slots::Capacity;
 use troth_server::http::{Server, Settings};
+use troth_service::Service;
 
 use super::{engine, interruptible_engine};
 use crate::{
@@ -30,6 +32,9 @@ pub(crate) struct Serve {
     /// Requests a second for each token; five seconds' worth may come at once
     #[arg(long, value_name = "COUNT", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
+    /// How many runs may work at once; the others wait for a slot
+    #[arg(long, value_name = "COUNT")]
+    max_runs: Option<NonZeroUsize>,
 }
 
 #[derive(clap::Args)]
@@ -41,8 +46,16 @@ pub(crate) struct Schedules {
 
 impl Serve {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let service =
-            Service::new(interruptible_engine()?, &self.paths, Arc::new(ServerLog(console)))?;
+        let mut engine = interruptible_engine()?;
+        if self.max_runs.is_some() && engine.ledger().has_workers {
+            return Err(Error::Usage(
+                "with workers, a server drives no run; cap each with `troth worker --slots`"
+                    .to_owned(),
+            ));
+        }
+        engine.runtime.capacity =
+            self.max_runs.map(|most| Capacity::of(most.get())).unwrap_or_default();
+        let service = Service::new(engine, &self.paths, Arc::new(ServerLog(console)))?;
         let server = Server::bind(
             service.clone(),
             Settings { listen: self.listen, hosts: self.host, rate: self.rate },

@@ -35,6 +35,7 @@ fn text(results: &Results) -> String {
             case.name
         );
         text += &render::indent(&case.problems.join("\n"), 4);
+        case.unused.iter().for_each(|what| _ = writeln!(text, "    note: {what} was never used"));
     }
     for unreached in &results.unreached {
         for (what, names) in [

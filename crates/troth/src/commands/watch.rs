@@ -1,7 +1,7 @@
 //! Staying with a run until it has ended, or needs someone who is not here.
 
 use serde_json::json;
-use troth_engine::{Engine, Result, direct::View, dispatch};
+use troth_engine::{Engine, Result, direct::View, dispatch, work};
 use troth_machine::{Caller, Run, Status, WaitKind, WaitingFor};
 use troth_plan::{RunId, value};
 use troth_runtime::{
@@ -107,7 +107,10 @@ impl Watch {
             report = report::of(engine.ledger(), &run)?;
         }
         let mut document = value::into_map(json!(report));
-        let mut text = render::run::outcome(&report);
+        let changes =
+            report.status.is_final().then(|| work::changes(engine.ledger(), &run)).flatten();
+        document.insert("changes".into(), json!(changes));
+        let mut text = render::run::outcome(&report, changes.as_ref());
         let mut exit = Exit::from(report.status);
         if matches!(run.start.caller, Caller::Direct { .. }) && run.status().is_final() {
             let action = troth_engine::direct::outcome_of_call(engine.ledger(), &run, View::Auto)?;

@@ -1,20 +1,42 @@
 //! A run's events, a line each.
 
-use troth_machine::{Call, Cause, Event, Record, Recovery, Start, Trace, Via};
+use troth_machine::{Call, Cause, Event, Record, Recovery, SetbackKind, Start, Trace, Via};
 use troth_plan::{EffectId, Map, Value, builtin, digest, own_tools, value};
+use troth_runtime::feed::Remark;
 
 use super::{dollars, millis, time};
 
 pub(crate) fn log(run: &troth_plan::RunId, records: &[Record]) -> String {
-    let line = |(seq, record): (u64, &Record)| {
-        let at = record.event.site().map(|site| format!("{} ", site.label())).unwrap_or_default();
-        format!(
-            "{seq:>4}  {}  {at}{}\n",
-            time(record.at),
-            describe(&record.event, &EffectId::new(run, seq)).replace('\n', "\n      ")
-        )
+    (0..).zip(records).map(|(seq, record)| line(run, seq, record)).collect()
+}
+
+pub(crate) fn line(run: &troth_plan::RunId, seq: u64, record: &Record) -> String {
+    let at = record.event.site().map(|site| format!("{} ", site.label())).unwrap_or_default();
+    let news = match &record.event {
+        Event::MessageSent { text } => {
+            format!("{} tells the agent: {text}", record.principal.name())
+        }
+        event => describe(event, &EffectId::new(run, seq)),
     };
-    (0..).zip(records).map(line).collect()
+    format!("{seq:>4}  {}  {at}{}\n", time(record.at), news.replace('\n', "\n      "))
+}
+
+/// `None` for what only a transcript should hold.
+pub(crate) fn remark(Remark { step, voice, tool, text, .. }: &Remark) -> Option<String> {
+    let lines = |mark: &str| text.lines().map(|line| format!("  {step} {mark} {line}\n")).collect();
+    let brief =
+        || value::clip(&text.split_whitespace().collect::<Vec<_>>().join(" "), 200).into_owned();
+    Some(match voice.as_str() {
+        "agent" => lines("says:"),
+        "output" => lines("|"),
+        "call" => format!(
+            "  {step} uses {}: {}\n",
+            tool.as_deref().unwrap_or_default().trim_start_matches("mcp__troth__"),
+            brief()
+        ),
+        "result" | "error" => format!("  {step} gets: {}\n", brief()),
+        _ => return None,
+    })
 }
 
 /// What a call is, in a few words.
@@ -40,6 +62,12 @@ fn describe(event: &Event, action: &str) -> String {
     match event {
         Event::RunStarted(start) => started(start),
         Event::RunResumed => "resumed".to_owned(),
+        Event::RunQueued { reason } => format!("waits for a slot, since {reason}"),
+        Event::RunAdmitted => "has a slot".to_owned(),
+        Event::MessageSent { text } => text.clone(),
+        Event::StepParked { setback: Some(SetbackKind::Message), .. } => {
+            "stops to hear the message".to_owned()
+        }
         Event::RunContinued => "goes on from the run that it retries".to_owned(),
         Event::StepParked { wait, .. } => super::run::waiting(wait),
         Event::SignalReceived { name, value } => {
@@ -94,13 +122,18 @@ fn describe(event: &Event, action: &str) -> String {
                 .cost_usd
                 .map(|cost| format!(", {}", dollars(cost)))
                 .unwrap_or_default();
+            let reply = if report.reply.is_empty() {
+                String::new()
+            } else {
+                format!("\nreply: {}", report.reply)
+            };
             let kept: String = report
                 .transcripts
                 .iter()
                 .map(|file| format!("\ntranscript: $TROTH_HOME/{}", file.path))
                 .collect();
             format!(
-                "{} worked {}{cost}{kept}",
+                "{} worked {}{cost}{kept}{reply}",
                 report.harness,
                 troth_plan::suggest::count(report.usage.turns as usize, "turn")
             )

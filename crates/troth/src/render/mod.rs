@@ -7,6 +7,7 @@ pub(crate) mod events;
 pub(crate) mod findings;
 pub(crate) mod run;
 pub(crate) mod sarif;
+pub(crate) mod work;
 
 use comfy_table::{Table, presets::NOTHING};
 use jiff::{Timestamp, tz::TimeZone};

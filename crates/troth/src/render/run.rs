@@ -5,6 +5,7 @@ use std::fmt::Write;
 use troth_engine::{
     lists::{Inbox, RunSummary},
     retries::{Preview, Repeat},
+    work::Changes,
 };
 use troth_machine::{Call, Status, WaitKind, WaitingFor};
 use troth_plan::{Map, suggest, value};
@@ -13,7 +14,7 @@ use troth_runtime::report::{QuestionReport, RunReport};
 use super::{cost, dollars, indent, millis, table, time};
 
 /// How a run stands, and what to do next.
-pub(crate) fn outcome(report: &RunReport) -> String {
+pub(crate) fn outcome(report: &RunReport, changes: Option<&Changes>) -> String {
     let RunReport { run, workflow, .. } = report;
     let cost = if report.cost_usd > 0.0 || !report.cost_known {
         format!(", {}", cost(report.cost_usd, report.cost_known))
@@ -29,6 +30,7 @@ pub(crate) fn outcome(report: &RunReport) -> String {
         text += &indent(error, 2);
     }
     text += &values(&report.outputs, usize::MAX);
+    report.reply.iter().for_each(|reply| _ = write!(text, "The agent said:\n{}", indent(reply, 2)));
     report.warnings.iter().for_each(|warning| _ = writeln!(text, "warning: {warning}"));
     if report.refused.iter().any(|refusal| refusal.call.inner.is_some()) {
         let refused = suggest::count(report.refused_count as usize, "thing");
@@ -37,9 +39,11 @@ pub(crate) fn outcome(report: &RunReport) -> String {
     if let Some(worktree) = report.worktree.as_ref().filter(|_| report.status.is_final()) {
         _ = writeln!(
             text,
-            "Its changes are in the worktree {worktree}, whose branch is troth/{run}"
+            "Its changes are in the worktree {worktree}, whose branch is {}",
+            report.branch.as_deref().unwrap_or("gone")
         );
     }
+    changes.into_iter().for_each(|changes| text += &super::work::changes(run, changes));
     for each in &report.questions {
         _ = write!(text, "\n{}Answer with: troth answer {} OPTION\n", question(each), each.id);
     }
@@ -47,6 +51,9 @@ pub(crate) fn outcome(report: &RunReport) -> String {
         _ = writeln!(text, "It {}", waiting(wait));
         _ = match &wait.signal {
             Some(name) => writeln!(text, "Send it with: troth signal {run} {name}"),
+            None if wait.kind == WaitKind::Slot => {
+                writeln!(text, "A `troth serve` continues it, and so does: troth resume {run}")
+            }
             None => {
                 writeln!(text, "A `troth serve` continues it then, and so does: troth resume {run}")
             }
@@ -80,12 +87,18 @@ pub(crate) fn outcome(report: &RunReport) -> String {
     text
 }
 
-pub(crate) fn details(report: &RunReport) -> String {
-    let mut text = outcome(report);
+pub(crate) fn details(report: &RunReport, changes: Option<&Changes>) -> String {
+    let mut text = outcome(report, changes);
     _ = writeln!(text, "\nStarted     {} by {}", time(report.started_at), report.started_by);
     _ = writeln!(text, "Definition  {}", troth_plan::digest::short(&report.digest));
     _ = writeln!(text, "Path        {}", value::clip(&report.path.join(" → "), 2000));
     report.retry_of.iter().for_each(|old| _ = writeln!(text, "Retry of    {old}"));
+    if let troth_machine::Caller::Trigger { name, key } = &report.caller {
+        _ = writeln!(text, "Trigger     {name} {}", key.as_deref().unwrap_or_default());
+    }
+    for child in &report.children {
+        _ = writeln!(text, "Child run   {} of {}, {}", child.run, child.workflow, child.status);
+    }
     for note in &report.decisions {
         _ = writeln!(text, "Decision    {} is {}: {}", note.id, note.state, note.outcome);
     }
@@ -145,6 +158,7 @@ pub(crate) fn waiting(WaitingFor { kind, until, reason, .. }: &WaitingFor) -> St
     let until = until.map(|until| format!(" until {}", time(until))).unwrap_or_default();
     match kind {
         WaitKind::Timer => format!("waits{until}"),
+        WaitKind::Slot => format!("waits for a slot, since {reason}"),
         WaitKind::Signal => format!("waits{until} for {reason}"),
         WaitKind::Provider | WaitKind::Budget => format!("waits{until}, since {reason}"),
     }

@@ -183,8 +183,11 @@ fn every_operation_answers_as_the_openapi_document_says() {
         .project
         .file(FLOW, &(dedent(NIGHTLY) + "      - { id: hold, ask: Go on?, options: [go] }\n"));
     let site = project.site(&["--rate", "1000"]);
-    let (waiting, decision, withdrawn) =
-        (site.once(&start(&site), "waiting"), propose(&project, SHRINK), propose(&project, SHRINK));
+    let (waiting, decision, withdrawn) = (
+        site.once(&start(&site), "waiting"),
+        propose(&project, SHRINK),
+        propose(&project, &SHRINK.replace('7', "6")),
+    );
     site.api(200, &format!("POST /questions/{decision}/answer"), json!({ "option": "change" }));
     let cancelled = start(&site);
     let other = |name: &str, step: &str, status| {
@@ -197,6 +200,11 @@ fn every_operation_answers_as_the_openapi_document_says() {
     let failed = other("failing", "{ id: s, run: ['false'] }", "failed");
     let signalled = other("signalled", "{ id: s, wait: { signal: go } }", "waiting");
 
+    let unheard = other("unheard", "{ id: s, wait: 1h }, { id: t, agent: Go. }", "waiting");
+    project.write("edit.troth.yaml", "{ workflow: edit, workspace: worktree, activities: { a: { steps: [{ id: s, run: [touch, made] }] } } }");
+    project.commit("first");
+    let edited = project.json(0, &["run", "edit.troth.yaml"]);
+
     let document = site.get("/openapi.json");
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
@@ -204,6 +212,8 @@ fn every_operation_answers_as_the_openapi_document_says() {
             let run = match last {
                 "cancel" => &cancelled,
                 "retry" => &failed,
+                "tell" => &unheard,
+                "changes" | "merge" => &edited,
                 "{signal}" => &signalled,
                 _ => &finished,
             };
@@ -216,7 +226,8 @@ fn every_operation_answers_as_the_openapi_document_says() {
                 .replace("{number}", "0");
             let body = match last {
                 "answer" => json!({ "option": "go" }),
-                "retry" | "{signal}" => json!({}),
+                "tell" => json!({ "message": "Hello." }),
+                "merge" | "retry" | "{signal}" => json!({}),
                 _ => json!({ "workflow": "flow" }),
             };
             let (status, response) =

@@ -297,3 +297,16 @@ fn a_decision_binds_a_run_that_was_queued_for_a_worker() {
         assert_eq!(["old", "new"].map(|name| project.root.join(name).exists()), [false, true]);
     });
 }
+
+#[test]
+fn concurrency_holds_across_workers() {
+    isolated(|| {
+        let step = "steps: [{ id: s, run: [sh, -c, 'mkdir only && sleep 0.2 && rmdir only'] }]";
+        let cluster = Cluster::new(Project::with_flow(&one_activity("concurrency: 1", step)), "8s");
+        let site = cluster.project.site(&[]);
+        let _workers = ["a", "b"].map(|name| cluster.worker(name, &["--slots", "4"]));
+        let runs = [(); 8].map(|()| site.api(201, "POST /runs", json!({ "workflow": "flow" })));
+        runs.iter().for_each(|run| cluster.until(run, "completed"));
+        assert!(cluster.count("events WHERE body::text LIKE '%run_queued%'") > 0);
+    });
+}

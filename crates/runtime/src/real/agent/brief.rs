@@ -20,6 +20,7 @@ pub(super) fn task(run: &Run, site: &Site, args: &Map) -> Value {
         "returns": returns_schema(run, site),
         "tools": capabilities(run, site),
         "interrupted": run.interruption(site),
+    "messages": run.messages(site).0,
     "answers": run.answers(site).iter().map(answer).collect::<Vec<_>>(),
         "workdir": std::path::Path::new(&run.start.places.workdir).join(args.get("cwd").and_then(Value::as_str).unwrap_or_default()),
     })
@@ -85,7 +86,7 @@ pub(super) fn message(
     } else {
         _ = writeln!(
             text,
-            "{}\n\n---\nThis task is the step `{}` of a Troth workflow. Nobody reads your replies.",
+            "{}\n\n---\nThis task is the step `{}` of a Troth workflow. Nobody can answer your replies, and your last is kept for people to read. If you cannot do the task, call Troth's `give_up` tool with the reason.",
             args.get("prompt").map(value::text).unwrap_or_default().trim_end(),
             site.path()
         );
@@ -102,6 +103,9 @@ pub(super) fn message(
     }
     for each in run.news_for_agent(site) {
         _ = writeln!(text, "A person has answered: {}", answer(each));
+    }
+    for each in run.messages(site).0 {
+        _ = writeln!(text, "A message from {}, who oversees this run: {}", each.by, each.text);
     }
     if !run.returns(site).is_empty() {
         _ = writeln!(

@@ -9,7 +9,7 @@ use std::{
 use troth_agent::{Ending, Harness, Inside, Prompt, Proxy, Quarters, Task, Work};
 use troth_gate::effect::{Setting, halted};
 use troth_machine::{AgentReport, Conversation, FailureKind, Outcome};
-use troth_plan::{Map, Value};
+use troth_plan::{Map, Value, value};
 use troth_sandbox::{Needs, OWN_PROGRAM, folders_for_commits};
 use troth_sys::{
     host,
@@ -21,9 +21,11 @@ use super::{
     launcher::{Launcher, Surroundings},
     meter::Meter,
     step_tools::StepTools,
-    transcripts,
+    transcripts::{self, Overheard},
 };
 use crate::{Error, Result, home, random_id, real::sandbox};
+
+const LONGEST_REPLY: usize = 20_000;
 
 pub(super) fn run(launcher: &Launcher<'_>, harness: &'static dyn Harness) -> Result<Outcome> {
     let (tools, at) = (launcher.tools, launcher.tools.at);
@@ -194,7 +196,8 @@ impl Client<'_> {
         let stream = transcripts::stream(tools)?;
         let work = around.serve_during(Some(self.harness), program, |own| {
             let meter = Meter::new(tools, own, self.conversation);
-            let (mut file, bounds) = (File::create(&stream)?, meter.bound(setting.bounds));
+            let (mut file, bounds) =
+                (Overheard(File::create(&stream)?, tools.at), meter.bound(setting.bounds));
             let setting = Setting { bounds: &bounds, ..setting };
             let work = troth_agent::invoke(
                 permit,
@@ -204,14 +207,15 @@ impl Client<'_> {
                 setting,
                 &mut file,
             )?;
-            file.sync_all().map(|()| (work, meter.passed_limit()))
+            file.0.sync_all().map(|()| (work, meter.passed_limit()))
         });
-        let (Work { conversation: session, usage, mut ending }, passed_limit) =
+        let (Work { conversation: session, usage, reply, mut ending }, passed_limit) =
             work.map_err(Error::io("write", &stream))?;
 
         let has_login_inside = task.quarters.is_some() && task.proxy.is_none();
         let mut report = AgentReport {
             usage,
+            reply: value::clip(reply.trim(), LONGEST_REPLY).into_owned(),
             is_metered: true,
             has_login_inside,
             ..around.report(self.conversation.to_owned())
@@ -261,6 +265,7 @@ fn conclude(tools: &StepTools<'_>, harness: &dyn Harness, ending: Ending) -> Res
         )),
         Ending::Failed(failure) => failure.into(),
         Ending::Unruled(reason) => FailureKind::Denied.in_doubt(reason).into(),
+        Ending::Finished if let Some(news) = tools.news() => Outcome::SetBack(news),
         Ending::Finished => {
             match tools.at.inspect(|run| run.check_returns(tools.at.site, Map::new())) {
                 Ok(none) => Value::Object(none).into(),

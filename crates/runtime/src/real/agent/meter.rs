@@ -68,17 +68,21 @@ impl Step for Meter<'_> {
         if let Some((budget, cost)) = self.budget.as_ref().zip(cost)
             && let Err(fault) = budget.charge(self.tools.ledger(), cost, at.turn.now())
         {
-            self.tools.give_up(fault);
+            self.tools.abort(fault);
         }
     }
 
     fn objection(&self) -> Option<Ending> {
         self.passed_limit().or_else(|| {
             self.over_budget().unwrap_or_else(|fault| {
-                self.tools.give_up(fault);
+                self.tools.abort(fault);
                 Some(Ending::OutOfMoney)
             })
         })
+    }
+
+    fn news(&self) -> Option<Ending> {
+        self.tools.news().map(Ending::SetBack)
     }
 
     fn is_calling(&self) -> bool {

@@ -102,7 +102,7 @@ impl<'a> OwnTools<'a> {
             Ok(Ruled::Asked) => Err(self.tools.wait(None).to_string()),
             Err(error @ (Error::Refused(_) | Error::Unstorable(_))) => Err(error.to_string()),
             Err(fault) => {
-                self.tools.give_up(fault);
+                self.tools.abort(fault);
                 Err("Troth cannot go on with this step. Stop now.".to_owned())
             }
         }

@@ -1,11 +1,11 @@
 //! An agent that is any command: the task as JSON on stdin, and its returns as JSON on stdout.
 
 use troth_drivers::command;
-use troth_machine::{Failure, Outcome, Run, Setback, SetbackKind};
-use troth_plan::{ExitCodes, Map, Value, duration, value};
+use troth_machine::{AgentReport, Failure, Outcome, Run, Setback, SetbackKind};
+use troth_plan::{ExitCodes, Map, REPLY, Value, duration, value};
 use troth_sandbox::Needs;
 
-use super::{brief, launcher::Launcher};
+use super::{brief, launcher::Launcher, tools::GIVE_UP};
 use crate::{Error, Result};
 
 /// `EX_TEMPFAIL`
@@ -31,7 +31,22 @@ pub(super) fn run(launcher: &Launcher<'_>) -> Result<Outcome> {
             command::complete(&process, &name, &input, &ExitCodes::default(), setting)
         });
         ended.as_mut().err().into_iter().for_each(|failure| around.explain(failure));
-        tools.report(around.report(tools.at.site.to_string()))?;
+        // Beside its returns, it may print these, unless a return has the name.
+        let mut aside = |key| {
+            let is_return = tools.at.inspect(|run| run.returns(tools.at.site).contains_key(key));
+            let printed = ended
+                .as_mut()
+                .ok()
+                .filter(|_| !is_return)?
+                .value
+                .get_mut("json")?
+                .as_object_mut()?
+                .shift_remove(key)?;
+            Some(value::text(&printed).into_owned())
+        };
+        let reply = aside(REPLY).unwrap_or_default();
+        aside(GIVE_UP).iter().for_each(|reason| _ = tools.give_up(reason));
+        tools.report(AgentReport { reply, ..around.report(tools.at.site.to_string()) })?;
         let reply = match (tools.conclusion()?, ended) {
             (Some(outcome), _) => return Ok(outcome),
             (_, Err(failure)) => {

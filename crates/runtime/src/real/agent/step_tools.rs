@@ -7,10 +7,10 @@ use serde_json::json;
 use troth_gate::firewall::{self, Query, View};
 use troth_machine::{
     AgentReport, Call, Command, Event, Failure, FailureKind, NamedCall, Outcome, Principal, Run,
-    Source, Trace,
+    Setback, SetbackKind, Source, Trace,
 };
 use troth_mcp::host::{Tool, ToolResult, ToolUse, Tools};
-use troth_plan::{EffectId, Map, RunId, Value, builtin, value};
+use troth_plan::{EffectId, HarnessKind, Map, RunId, Value, builtin, value};
 use troth_sys::Stop;
 
 use super::{brief, tools};
@@ -18,9 +18,9 @@ use crate::{
     Error, Ledger, Performing, Result,
     drive::{Launch, fill_defaults},
     results::{self, permitted_fields},
-    worktree,
 };
 
+const LONGEST_REASON: usize = 4000;
 pub(super) const MOST_REFUSALS: usize = 4;
 
 pub(super) struct StepTools<'a> {
@@ -48,6 +48,8 @@ struct State {
     is_waiting: bool,
     calls_in_progress: usize,
     awaited_child: Option<RunId>,
+    /// Its reason.
+    given_up: Option<String>,
     /// What fails the step, whatever the agent has submitted.
     breach: Option<Failure>,
     /// A fault of the engine, which is not the agent's to hear of.
@@ -69,7 +71,23 @@ impl<'a> StepTools<'a> {
     }
 
     pub(super) fn has_submitted(&self) -> bool {
-        self.state.lock().submitted.is_some()
+        let state = self.state.lock();
+        state.submitted.is_some() || state.given_up.is_some()
+    }
+
+    /// Set where a person has said something that the agent's process has not been given.
+    pub(super) fn news(&self) -> Option<Setback> {
+        let state = self.state.lock();
+        let is_open = state.submitted.is_none() && state.given_up.is_none() && !state.is_waiting;
+        drop(state);
+        let has_news = self
+            .at
+            .inspect(|run| matches!(run.messages(self.at.site), (all, heard) if heard < all.len()));
+        (is_open && has_news).then(|| Setback {
+            kind: SetbackKind::Message,
+            reason: "a person sent a message".to_owned(),
+            until: None,
+        })
     }
 
     pub(super) fn is_calling(&self) -> bool {
@@ -77,7 +95,7 @@ impl<'a> StepTools<'a> {
     }
 
     /// Ends the step, for a fault of the engine.
-    pub(super) fn give_up(&self, fault: Error) {
+    pub(super) fn abort(&self, fault: Error) {
         self.state.lock().fault = Some(fault);
         self.stop.request();
     }
@@ -103,6 +121,9 @@ impl<'a> StepTools<'a> {
         }
         Ok(match (&state.submitted, state.refusals.last()) {
             _ if let Some(breach) = &state.breach => Some(breach.clone().into()),
+            _ if let Some(reason) = &state.given_up => {
+                Some(FailureKind::Agent.failure(format!("the agent gave up: {reason}")).into())
+            }
             _ if state.is_waiting => {
                 Some(Outcome::Suspended { child: state.awaited_child.clone() })
             }
@@ -151,7 +172,7 @@ impl<'a> StepTools<'a> {
                 | Error::Refused(_)),
             ) => ToolResult::Refused(error.to_string()),
             Err(fault) => {
-                self.give_up(fault);
+                self.abort(fault);
                 ToolResult::Refused("Troth cannot go on with this step. Stop now.".to_owned())
             }
         };
@@ -196,6 +217,7 @@ impl<'a> StepTools<'a> {
                     .map_err(|error| Error::Usage(format!("the query is wrong: {error}")))?;
                 self.expand(&needed("handle")?, &query)
             }
+            tools::GIVE_UP => Ok(self.give_up(&needed("reason")?)),
             _ => self.submit(object("values")?, tool_use.harness_id.clone()),
         }
     }
@@ -212,7 +234,7 @@ impl<'a> StepTools<'a> {
         });
         // The call may push what the agent has committed, or fetch what it is to work on.
         let synchronise = || {
-            worktree::synchronise(&places)
+            troth_worktree::synchronise(&places)
                 .inspect_err(|cause| self.fail(FailureKind::Denied.failure(cause)))
         };
         synchronise().map_err(Error::Denied)?;
@@ -330,6 +352,11 @@ impl<'a> StepTools<'a> {
         })
     }
 
+    pub(super) fn give_up(&self, reason: &str) -> Value {
+        self.state.lock().given_up = Some(value::clip(reason.trim(), LONGEST_REASON).into_owned());
+        json!({ "accepted": true, "next": "The step has failed. End your turn now." })
+    }
+
     pub(super) fn submit(&self, values: Map, harness_id: Option<String>) -> Result<Value> {
         if self.state.lock().is_waiting {
             return Err(self.wait(None));
@@ -384,6 +411,18 @@ impl Tools for &StepTools<'_> {
     }
 
     fn call(&mut self, tool_use: &ToolUse) -> ToolResult {
+        let is_stopped_for_news = || {
+            self.at.inspect(|run| {
+                run.definition
+                    .project
+                    .agents
+                    .get(self.agent)
+                    .is_some_and(|agent| agent.harness != HarnessKind::Command)
+            })
+        };
+        if tool_use.name == tools::SUBMIT && self.news().is_some() && is_stopped_for_news() {
+            return ToolResult::Refused("Not yet: a person has sent you a message. End your turn, and you will be given it.".to_owned());
+        }
         self.handle(tool_use)
     }
 }

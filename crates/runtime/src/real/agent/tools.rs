@@ -8,6 +8,7 @@ pub const CALL: &str = "call";
 pub const EXPAND: &str = "expand";
 pub const ASK: &str = "ask";
 pub const SUBMIT: &str = "submit";
+pub const GIVE_UP: &str = "give_up";
 
 pub fn tool(
     name: &'static str,
@@ -73,6 +74,12 @@ pub fn of_step(returns: &Map, names_task: bool) -> Vec<Tool> {
             "Hand back the task's return values, which ends the task.",
             &["values"],
             json!({ "values": returns }),
+        ),
+        with_task(
+            GIVE_UP,
+            "Say that you cannot do the task, and why. This fails the step.",
+            &["reason"],
+            json!({ "reason": text }),
         ),
     ]
 }

@@ -2,14 +2,31 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, BufWriter, Write},
+    io::{self, BufRead, BufReader, BufWriter, Write},
     path::{Path, PathBuf},
 };
 
+use troth_audit::transcript::dialogue;
 use troth_machine::{AgentReport, StoredFile};
 
 use super::step_tools::StepTools;
-use crate::{Error, Result, home, shared_files};
+use crate::{Error, Performing, Result, home, shared_files};
+
+/// Takes a client's output, a whole line at a time, and tells whoever watches of it.
+pub(super) struct Overheard<'a>(pub File, pub Performing<'a>);
+
+impl Write for Overheard<'_> {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.write_all(line)?;
+        dialogue::read(line)
+            .for_each(|each| self.1.overhear(&each.voice.to_string(), each.tool, each.text));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
 
 /// Where the client's output goes.
 pub(super) fn stream(tools: &StepTools<'_>) -> Result<PathBuf> {

@@ -1,55 +1,21 @@
 //! The slots of a served workflow's schedule.
 
-use std::{
-    sync::Arc,
-    thread::{self, JoinHandle},
-    time::Duration,
-};
+use std::{thread, time::Duration};
 
 use jiff::Timestamp;
 use troth_analysis::Workflow;
-use troth_engine::{lists::RunFilter, schedules, service::Service};
-use troth_sys::Stop;
+use troth_engine::{lists::RunFilter, schedules};
 
 use crate::{
-    decisions::{decide, latest},
+    serving::{runs, serve},
     support::*,
 };
-
-/// A service that works until it is dropped.
-struct Serving {
-    warnings: Arc<Warnings>,
-    stop: Stop,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Drop for Serving {
-    fn drop(&mut self) {
-        self.stop.request();
-        let ended = self.thread.take().unwrap().join();
-        assert!(ended.is_ok() || thread::panicking(), "the service panicked");
-    }
-}
-
-fn serve(project: &Project) -> Serving {
-    // Without a project file, steps would work in this process's folder.
-    project.write("troth.yaml", "{}");
-    let (engine, warnings) = (project.engine(), Arc::new(Warnings::default()));
-    let stop = engine.runtime.interrupt.clone();
-    let service =
-        Service::new(engine, std::slice::from_ref(&project.root), warnings.clone()).unwrap();
-    Serving { warnings, stop, thread: Some(thread::spawn(move || service.run())) }
-}
 
 fn every_second(more: &str, steps: &str) -> Project {
     Project::with_flow(&one_activity(
         &format!("schedule: {{ cron: '* * * * * *'{more} }}"),
         &format!("steps: [{steps}]"),
     ))
-}
-
-fn runs(project: &Project, status: Status) -> Vec<Value> {
-    project.runs(RunFilter { status: Some(status), ..RunFilter::default() })
 }
 
 /// Newest first.

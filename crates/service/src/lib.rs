@@ -1,7 +1,10 @@
-//! What `troth serve` does unasked: it fires schedules and deadlines, and recovers interrupted runs.
+//! What `troth serve` does unasked: it fires schedules, triggers and deadlines, gives out slots, and recovers
+//! interrupted runs.
 
+pub mod morning;
 mod requests;
 mod schedule;
+pub mod triggers;
 mod watch;
 
 use std::{
@@ -14,18 +17,19 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
+use troth_engine::{Engine, Error, Ledger, Observer, Result, audit::Verdict, decisions, dispatch};
 use troth_load::{ReadError, discover};
-use troth_machine::{Caller, Status};
+use troth_machine::Status;
 use troth_plan::RunId;
-use troth_runtime::path_text;
+use troth_runtime::{path_text, slots};
 use troth_sys::wake::{Bell, Waiter};
 
 pub use self::requests::{Answered, Served};
-use self::watch::Watch;
-use crate::{Engine, Error, Ledger, Observer, Result, audit::Verdict, decisions, dispatch};
+use self::{triggers::Listener, watch::Watch};
 
 /// How often the clock and the served files are looked at.
 const TICK: Duration = Duration::from_millis(200);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 /// A slot this close to the server's start is not counted as missed.
 const GRACE: SignedDuration = SignedDuration::from_secs(1);
 /// A longer silence means that the machine was asleep, or that its clock was set.
@@ -40,7 +44,11 @@ pub struct Service {
     jobs: Mutex<HashMap<(String, u64), Option<Instant>>>,
     /// Recent audits of finished runs, and when each was made.
     verdicts: Mutex<HashMap<RunId, (Instant, Verdict)>>,
-    job_ended: Bell,
+    /// The served workflows that have triggers, as they were last read.
+    listeners: Mutex<Arc<[Listener]>>,
+    watch: Mutex<Watch>,
+    /// Rung when a job ends, and when a delivery is accepted.
+    has_work: Bell,
     this: Weak<Self>,
 }
 
@@ -53,15 +61,20 @@ impl Service {
         let absolute =
             |path: &PathBuf| path.canonicalize().map_err(|cause| ReadError::io(path, cause));
         let paths = paths.iter().map(absolute).collect::<Result<_, _>>()?;
-        Ok(Arc::new_cyclic(|this| Self {
+        let service = Arc::new_cyclic(|this| Self {
             engine,
             paths,
             observer,
             jobs: Mutex::default(),
             verdicts: Mutex::default(),
-            job_ended: Bell::default(),
+            listeners: Mutex::default(),
+            watch: Mutex::default(),
+            has_work: Bell::default(),
             this: this.clone(),
-        }))
+        });
+        // A delivery may come before the first look.
+        service.watch.lock().refresh(&service);
+        Ok(service)
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -79,28 +92,35 @@ impl Service {
 
     /// Works until the engine is interrupted, and then waits for its runs to let go.
     pub fn run(&self) {
-        let (mut watch, mut not_ours) = (Watch::default(), HashMap::new());
+        let (mut watch, mut not_ours, mut looked_at) =
+            (self.watch.lock(), HashMap::new(), None::<Instant>);
         let (mut awake_since, mut last_tick) = (Timestamp::now() - GRACE, Timestamp::now());
         let mut last_fault = None;
-        let (interrupt, jobs) = (&self.engine.runtime.interrupt, Waiter::on([&self.job_ended]));
-        let waiter = Waiter::on([interrupt.bell()]);
+        let (interrupt, jobs) = (&self.engine.runtime.interrupt, Waiter::on([&self.has_work]));
+        let waiter = Waiter::on([interrupt.bell(), &self.has_work]);
         while !interrupt.is_requested() {
             let now = Timestamp::now();
             let pause = now.duration_since(std::mem::replace(&mut last_tick, now));
             if pause > LONGEST_PAUSE || pause.is_negative() {
                 awake_since = now - GRACE;
             }
-            let fault = self
-                .fire_due(&mut watch, awake_since)
-                .and(self.wake_runs(&mut not_ours))
-                .err()
-                .map(|error| error.to_string());
+            let mut done = self.start_accepted().and(self.give_out_slots());
+            if looked_at.is_none_or(|at| at.elapsed() >= TICK) {
+                looked_at = Some(Instant::now());
+                done = done
+                    .and(self.fire_due(&mut watch, awake_since))
+                    .and(self.poll_due())
+                    .and(self.wake_runs(&mut not_ours));
+            }
+            let fault = done.err().map(|error| error.to_string());
             fault
                 .iter()
                 .filter(|_| fault != last_fault)
                 .for_each(|fault| self.observer.warn(fault));
             last_fault = fault;
-            waiter.wait(TICK);
+            // A job that could do nothing rings too, and must not make this spin.
+            thread::sleep(SHORTEST_PAUSE);
+            waiter.wait(TICK.saturating_sub(looked_at.map_or(TICK, |at| at.elapsed())));
         }
         while self.jobs.lock().values().any(Option::is_none) {
             jobs.wait(Duration::MAX);
@@ -161,10 +181,7 @@ impl Service {
                     if self.serves(&top.start.places.file)
                         && !self.engine.is_for_workers(&top)
                         && (entry.status != Status::Running
-                            || matches!(
-                                top.start.caller,
-                                Caller::Person | Caller::Schedule { .. }
-                            )) =>
+                            || top.start.caller.is_unattended()) =>
                 {
                     self.take_up(&top.id)?
                 }
@@ -179,6 +196,36 @@ impl Service {
             }
         }
         Ok(())
+    }
+
+    /// Where there are workers, their sweep does this.
+    fn give_out_slots(&self) -> Result<()> {
+        let (ledger, mut room) = (self.ledger(), self.engine.runtime.capacity.free());
+        if room == 0 || ledger.has_workers {
+            return Ok(());
+        }
+        for run in slots::due(ledger)? {
+            let Some(top) = ledger.lineage(&run).ok().and_then(|mut lineage| lineage.pop()) else {
+                continue;
+            };
+            if room > 0
+                && self.serves(&top.start.places.file)
+                && top.start.caller.is_unattended()
+                && !ledger.store.is_locked(&top.id)?
+            {
+                self.take_up(&top.id)?;
+                room -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn listeners(&self) -> Arc<[Listener]> {
+        self.listeners.lock().clone()
+    }
+
+    fn is_doing(&self, job: &str) -> bool {
+        self.jobs.lock().get(&(job.to_owned(), 0)) == Some(&None)
     }
 
     fn serves(&self, file: &str) -> bool {
@@ -209,7 +256,7 @@ impl Service {
                     service.jobs.lock().insert((name, version), Some(Instant::now()));
                 }
             }
-            service.job_ended.ring();
+            service.has_work.ring();
         };
         jobs.insert(key, thread::Builder::new().spawn(job).err().map(|_| Instant::now()));
     }

@@ -9,6 +9,11 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use troth_analysis::Workflow;
+use troth_engine::{
+    Error, Ledger, Result,
+    schedules::{Slot, timetable},
+    starts,
+};
 use troth_ledger::RunFilter;
 use troth_machine::{Caller, Status};
 use troth_plan::{Overlap, RunId, Schedule};
@@ -17,12 +22,7 @@ use troth_runtime::{
     stored::{Storable, Stored},
 };
 
-use super::{LONGEST_PAUSE, Service};
-use crate::{
-    Error, Ledger, Result,
-    schedules::{Slot, timetable},
-    starts,
-};
+use crate::{LONGEST_PAUSE, Service};
 
 const LONGEST_QUEUE: usize = 100;
 
@@ -71,7 +71,7 @@ fn has_unfinished_run(ledger: &Ledger, file: &str) -> Result<bool> {
 
 impl Service {
     /// A schedule that comes back then starts from that moment, as one whose pattern has changed does.
-    pub(super) fn switch_off_others(&self, scheduled: &BTreeSet<String>) -> Result<()> {
+    pub(crate) fn switch_off_others(&self, scheduled: &BTreeSet<String>) -> Result<()> {
         for mut stored in Stored::<Cursor>::all(self.ledger(), None)? {
             let (file, cursor) = (&stored.key, &mut stored.value);
             if self.serves(file)
@@ -88,7 +88,7 @@ impl Service {
         Ok(())
     }
 
-    pub(super) fn is_due(&self, file: &str, schedule: &Schedule) -> Result<bool> {
+    pub(crate) fn is_due(&self, file: &str, schedule: &Schedule) -> Result<bool> {
         let Some(Stored { value: cursor, .. }) = Stored::<Cursor>::find(self.ledger(), file)?
         else {
             return Ok(true);
@@ -103,7 +103,7 @@ impl Service {
     }
 
     /// Slots before `awake_since` passed with no server to fire them.
-    pub(super) fn fire(
+    pub(crate) fn fire(
         &self,
         file: &str,
         schedule: &Schedule,

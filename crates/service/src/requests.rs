@@ -7,18 +7,23 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde_json::json;
 use troth_analysis::Workflow;
-use troth_plan::{Map, RunId, Value, digest, suggest};
-use troth_runtime::{Origin, path_text};
-
-use super::Service;
-use crate::{
+use troth_engine::{
     Error, Reply, Result,
     audit::{self, Verdict},
     decisions::{self, Decision},
     lists::{self, RunFilter, RunSummary},
     retries, starts,
+    work::{self, Merged},
 };
+use troth_gate::Secrets;
+use troth_machine::Run;
+use troth_plan::{Map, RunId, Value, bind_arguments, digest, suggest, value};
+use troth_runtime::{Origin, path_text};
+use troth_sys::Bounds;
+
+use crate::{Service, triggers};
 
 const VERDICT_LASTS: Duration = Duration::from_secs(300);
 
@@ -110,16 +115,77 @@ impl Service {
         workflow: &str,
         inputs: impl FnOnce(&Workflow) -> Map,
     ) -> Result<RunId> {
-        let runtime = self.engine.runtime.as_user(user);
+        self.start_as(None, user, workflow, inputs)
+    }
+
+    /// The same request with the same key gives the run that it started before.
+    pub fn start_once(&self, key: &str, user: &str, workflow: &str, inputs: Map) -> Result<RunId> {
+        let (ledger, id) =
+            (self.ledger(), RunId::derived(&json!(["Idempotency-Key", user, key]).to_string()));
+        let (name, bounds) = (
+            format!("request for {id}"),
+            Bounds::until(vec![self.engine.runtime.interrupt.clone()]),
+        );
+        let _lock = ledger
+            .wait_for(&name, &bounds, || ledger.try_lock(&name))?
+            .ok_or(Error::Interrupted)?;
+        if !ledger.has(&id)? {
+            return self.start_as(Some(id), user, workflow, |_| inputs);
+        }
+        let Run { start, definition, .. } = ledger.opening(&id)?;
+        let mut given = bind_arguments(&definition.plan.inputs, inputs, "input").ok();
+        given.iter_mut().for_each(|given| {
+            Secrets::of(&definition.project, |name| std::env::var(name).ok()).mask_map(given)
+        });
+        let has_same_inputs = |given: Map| {
+            definition.plan.inputs.keys().all(|name| {
+                value::equal(
+                    given.get(name).unwrap_or_default(),
+                    start.variables.get(name).unwrap_or_default(),
+                )
+            })
+        };
+        if workflow.split('@').next() != Some(&start.workflow)
+            || !given.is_some_and(has_same_inputs)
+        {
+            return Err(Error::Denied(format!(
+                "this `Idempotency-Key` has started run {id}, with another request"
+            )));
+        }
+        Ok(id)
+    }
+
+    fn start_as(
+        &self,
+        id: Option<RunId>,
+        user: &str,
+        workflow: &str,
+        inputs: impl FnOnce(&Workflow) -> Map,
+    ) -> Result<RunId> {
+        let (runtime, origin) =
+            (self.engine.runtime.as_user(user), Origin { id, ..Origin::default() });
         let started = starts::prepare(
             &runtime,
             &self.workflow(workflow)?.file(),
             inputs,
-            Origin::default(),
+            origin,
             &*self.observer,
         )?;
         let run = runtime.record(started, &*self.observer)?;
         self.take_up(&run).map(|()| run)
+    }
+
+    pub fn tell(&self, user: &str, run: &RunId, text: &str) -> Result<bool> {
+        self.engine.runtime.as_user(user).tell(run, text)
+    }
+
+    /// Into the checkout that the run began from.
+    pub fn merge(&self, run: &RunId, is_forced: bool) -> Result<Merged> {
+        self.check_is_served(run).and_then(|()| work::merge(self.ledger(), run, None, is_forced))
+    }
+
+    pub fn triggers(&self) -> Result<Vec<triggers::Report>> {
+        self.listeners().iter().map(|listener| listener.report(self.ledger())).collect()
     }
 
     pub fn answer(&self, user: &str, reply: &Reply) -> Result<Answered> {

@@ -1,23 +1,16 @@
 workflow: backlog.troth.yaml
 cases:
-  - name: a fix that passes at the second attempt is proposed
+  - name: a fix is proposed with its receipt
     inputs: { issue: 7, title: It crashes }
     stubs:
-      fix/test: [{ exit_code: 1 }, { exit_code: 0 }]
-      propose/commit: {}
+      propose/fix: { branch: fix/7, summary: It no longer does. }
+      propose/sign: { markdown: A receipt }
       propose/open: { json: { url: "https://forge.example/pulls/8" } }
     expect: { outputs: { pull_request: "https://forge.example/pulls/8" } }
 
-  - name: an agent that gives up is quoted on the issue
+  - name: a fix that fails is explained on the issue
     inputs: { issue: 7, title: Make it perfect }
     stubs:
-      fix/edit: { give_up: The issue does not say what is wrong. }
+      propose/fix: { error: The issue does not say what is wrong. }
       explain/comment: {}
-    expect: { error: does not say what is wrong, path: [fix, explain] }
-
-  - name: tests that never pass are not proposed
-    inputs: { issue: 7, title: It crashes }
-    stubs:
-      fix/test: { exit_code: 1, stdout: 1 failed }
-      explain/comment: {}
-    expect: { error: 1 failed, variables: { attempts: 3 } }
+    expect: { error: does not say what is wrong, path: [propose, explain] }

@@ -1,4 +1,4 @@
-"""Pull requests and comments, on GitHub or Gitea: forge.py propose|comment < JSON
+"""Pull requests and comments, on GitHub or Gitea: forge.py push|propose|comment < JSON
 
 FORGE_API is the repository's address in the API, and FORGE_TOKEN may write its issues
 and pull requests. The push uses git's own credentials for `origin`.
@@ -56,16 +56,20 @@ def quoted(text: str) -> str:
     return f"{fence}\n{text.strip()[:30_000]}\n{fence}"
 
 
-def propose(issue: int, title: str, body: str) -> Any:
+def push() -> dict[str, str]:
     branch = git("branch", "--show-current")
     if not git("diff", "--name-only", f"origin/{BASE}...HEAD"):
         sys.exit("the agent changed nothing")
     git("push", "--quiet", "origin", f"HEAD:refs/heads/{branch}")
+    return {"branch": branch}
+
+
+def propose(issue: int, branch: str, title: str, summary: str, receipt: str) -> Any:
     for pull in listed("/pulls"):
         is_ours = (pull["head"]["repo"] or {}).get("id") == pull["base"]["repo"]["id"]
         if is_ours and pull["head"]["ref"] == branch:
             return pull
-    text = f"Fixes #{issue}. The agent says:\n\n{quoted(body)}"
+    text = f"Fixes #{issue}. The agent says:\n\n{quoted(summary)}\n\n{receipt}"
     return api("/pulls", {"head": branch, "base": BASE, "title": title, "body": text})
 
 
@@ -81,5 +85,8 @@ def comment(issue: int, body: str) -> Any:
 
 if __name__ == "__main__":
     given = json.load(sys.stdin)
-    made = propose(**given) if sys.argv[1] == "propose" else comment(**given)
-    print(json.dumps({"url": made["html_url"]}))
+    if sys.argv[1] == "push":
+        print(json.dumps(push()))
+    else:
+        made = propose(**given) if sys.argv[1] == "propose" else comment(**given)
+        print(json.dumps({"url": made["html_url"]}))

@@ -13,11 +13,16 @@ activities:
       attempts: { type: integer, default: 0 }
       passed: { type: boolean, default: false }
       failure: { type: string, default: "" }
+      counted_in: { type: string, default: "" }
     steps:
       - id: until-green
-        while: "!passed && attempts < %ATTEMPTS%"
-        max: 100
+        while: "!passed"
+        max: 1000
         steps:
+          # `troth retry` is another run, and has its own attempts.
+          - id: attempts
+            assert: attempts < %ATTEMPTS% || counted_in != run.id
+            message: "The check still fails after attempt ${{ attempts }}:\n${{ failure }}"
           - id: agent
             agent: "${{ attempts == 0 ? task + '\\n\\nIt is done when this passes: ' + check : 'The check still fails:\\n' + failure }}"
             using: %AGENT%
@@ -26,17 +31,15 @@ activities:
             timeout: 4h
           # Troth runs the check, so passing it is not the agent's word.
           - id: check
-            run: [sh, -c, '{ sh -c "$0" 2>&1; echo $? > "$1"; } | tail -n 80 | cut -c -500; exit "$(cat "$1")"', "${{ check }}", "${{ run.dir }}/code"]
+            run: [sh, -c, 'sh -c "$0" > "$1" 2>&1; code=$?; tail -n 80 "$1" | cut -c -500; exit $code', "${{ check }}", "${{ run.dir }}/check.log"]
             ok: any
             idempotent: true
             timeout: 1h
             set:
               passed: ${{ result.exit_code == 0 }}
               failure: ${{ result.stdout }}
-              attempts: ${{ attempts + 1 }}
-    next:
-      - { when: passed, to: end }
-      - { to: fail, message: "The check still fails after attempt ${{ attempts }}:\n${{ failure }}" }
+              attempts: "${{ counted_in == run.id ? attempts + 1 : 1 }}"
+              counted_in: ${{ run.id }}
 ---
 workflow: %NAME%
 inputs:

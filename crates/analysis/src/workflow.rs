@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use troth_check::Checked;
+use troth_gate::Policy;
 use troth_load::{Loaded, Pinned, Snapshot, snapshot};
-use troth_plan::{Definition, Digest};
+use troth_plan::{Definition, Digest, Rule};
+use troth_proof::bounds::Bounds;
 
 use crate::{Examined, Result, files, lanes, policy};
 
@@ -13,6 +15,8 @@ pub struct Workflow {
     pub examined: Examined,
     pub pinned: Pinned,
     checked: Option<Checked>,
+    /// A run pins none.
+    policy: Option<Policy>,
 }
 
 impl Workflow {
@@ -25,10 +29,19 @@ impl Workflow {
         let Loaded { definition, mut findings } = troth_load::workflow(&mut snapshot, entry)?;
         // Pinned before the policy is read, since a run keeps its definition and not its permissions.
         let pinned = snapshot.pin(entry);
-        findings.extend(policy::read(&mut snapshot, &definition.project).1);
-        findings.extend(lanes::findings(&definition));
+        let (policy, faults) = policy::read(&mut snapshot, &definition.project);
+        findings.extend(
+            [faults, lanes::findings(&definition), troth_proof::findings(&definition, &policy)]
+                .concat(),
+        );
         let checked = Checked::new(&definition, &mut findings);
-        Ok(Self { definition, examined: Examined::new(&snapshot, findings), pinned, checked })
+        Ok(Self {
+            definition,
+            examined: Examined::new(&snapshot, findings),
+            pinned,
+            checked,
+            policy: Some(policy),
+        })
     }
 
     /// As a run has pinned it. It was checked when that run began, and is not checked again.
@@ -38,6 +51,7 @@ impl Workflow {
             checked: Some(Checked::pinned(definition.clone())),
             definition,
             examined: Examined::default(),
+            policy: None,
             pinned,
         })
     }
@@ -53,6 +67,17 @@ impl Workflow {
 
     pub fn checked(&self) -> Result<&Checked> {
         self.checked.as_ref().ok_or_else(|| self.examined.clone().into())
+    }
+
+    /// Of one whose only errors, if any, are the proofs'. What it would let in is then of the most interest.
+    pub fn bounds(&self) -> Result<Bounds> {
+        let is_sound = self
+            .examined
+            .errors()
+            .all(|finding| [Rule::UntrustedFlow, Rule::StaleFact].contains(&finding.rule));
+        let policy =
+            self.policy.as_ref().filter(|_| is_sound).ok_or_else(|| self.examined.clone())?;
+        Ok(Bounds::of(&self.definition, policy))
     }
 
     /// What a run of it would pin.

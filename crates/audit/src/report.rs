@@ -40,6 +40,7 @@ pub enum Kind {
     BadSignature,
     AlteredEvidence,
     AlteredIndex,
+    UnmarkedText,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

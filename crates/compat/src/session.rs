@@ -81,6 +81,8 @@ pub(crate) fn begin<'e>(
         ..Places::default()
     };
     let start = Start {
+        provenance: Default::default(),
+        messages: Vec::new(),
         workflow: workflow.to_owned(),
         digest: pinned.digest.clone(),
         language: Language::CURRENT,

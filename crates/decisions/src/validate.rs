@@ -6,6 +6,7 @@ use serde::Serialize;
 use troth_plan::{
     Activity, Definition, Map, Plan, SourceFile, Sources, Span, StepKind, Value, all_steps, value,
 };
+use troth_proof::bounds::{Bounds, Widening};
 
 use crate::Proof;
 
@@ -15,6 +16,8 @@ pub struct Version<'a> {
     pub tests: Sources,
     /// Those that its steps run.
     pub scripts: Sources,
+    /// `None` where it does not check.
+    pub bounds: Option<Bounds>,
 }
 
 /// The JSON keys here are a promise.
@@ -24,6 +27,7 @@ pub struct Receipt {
     pub old_digest: troth_plan::Digest,
     pub new_digest: troth_plan::Digest,
     pub changes: Vec<Change>,
+    pub widens: Vec<Widening>,
     pub removed_names: BTreeSet<String>,
     pub scanned: BTreeSet<String>,
     pub references: Vec<Reference>,
@@ -98,6 +102,12 @@ pub fn validate(
     ));
     Receipt {
         passed: issues.is_empty(),
+        widens: old
+            .bounds
+            .as_ref()
+            .zip(new.bounds.as_ref())
+            .map(|(old, new)| new.widened_from(old))
+            .unwrap_or_default(),
         old_digest: old.digest.clone(),
         new_digest: new.digest.clone(),
         changes: changes(old.definition, new.definition),
@@ -307,7 +317,8 @@ fn declared(declarations: &troth_plan::Declarations) -> String {
     let describe = |(name, each): (&String, &troth_plan::Declaration)| {
         let default =
             each.default.as_ref().map(|default| format!(" = {default}")).unwrap_or_default();
-        format!("{name}{}: {}{default}", if each.is_optional { "?" } else { "" }, each.ty)
+        let mark = if each.is_untrusted { " (untrusted)" } else { "" };
+        format!("{name}{}: {}{mark}{default}", if each.is_optional { "?" } else { "" }, each.ty)
     };
     joined(declarations.iter().map(describe).collect::<BTreeSet<_>>())
 }

@@ -10,7 +10,7 @@ use troth_runtime::{
     real::{Decided, Services, agent::Editor},
 };
 
-use crate::{Ledger, Observer, Result, Runtime, decisions, telemetry};
+use crate::{Ledger, Observer, Result, Runtime, decisions, receipts, telemetry};
 
 /// Clones share one ledger and one interrupt.
 #[derive(Clone)]
@@ -75,6 +75,10 @@ impl Services for AllServices {
         key: &str,
     ) -> Result<Outcome> {
         decisions::propose_by_call(ledger, from, by, args, key)
+    }
+
+    fn receipt(&self, ledger: &Ledger, child: &RunId) -> Result<Outcome> {
+        receipts::by_call(ledger, child)
     }
 
     fn run_ended(&self, runtime: &Runtime, run: &Run, observer: &dyn Observer) -> Result<()> {

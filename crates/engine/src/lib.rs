@@ -18,6 +18,7 @@ pub mod testing;
 pub mod audit;
 pub mod decisions;
 pub mod lists;
+pub mod receipts;
 pub mod schedules;
 pub mod starts;
 

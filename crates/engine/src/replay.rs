@@ -110,6 +110,7 @@ fn rule(policy: &Policy, run: &Run, site: &Site, mut call: Call) -> Verdict {
         out_of_scope: None,
         calls_left: None,
         is_approved: false,
+        is_untrusted: call.untrusted,
     };
     let Ok(admission) = troth_gate::admit(policy, capability, &mut call, &circumstances, |_| {
         Ok::<_, Infallible>(true)

@@ -88,6 +88,9 @@ pub fn merge(ledger: &Ledger, id: &RunId, near: Option<&Path>, is_forced: bool) 
 pub fn clean(ledger: &Ledger, cleaning: &Cleaning) -> Result<Cleaned> {
     let cutoff = Timestamp::now().checked_sub(cleaning.older_than).unwrap_or(Timestamp::MIN);
     cleaning.runs.iter().try_for_each(|run| ledger.entry(run).map(drop))?;
+    if !cleaning.is_dry_run {
+        troth_worktree::sweep(ledger.home.path());
+    }
     let (mut cleaned, mut taken) = (Cleaned::default(), HashSet::new());
     for entry in
         ledger.store.runs(&RunFilter { includes_unlisted: true, ..RunFilter::default() })?
@@ -129,7 +132,8 @@ pub fn clean(ledger: &Ledger, cleaning: &Cleaning) -> Result<Cleaned> {
 
 /// The run itself, or the one below it that has the worktree.
 fn worker(ledger: &Ledger, run: &Run) -> Result<Run> {
-    if run.start.places.worktree.is_some() {
+    let own = run.start.places.worktree.as_ref();
+    if own.is_some_and(|worktree| Path::new(&worktree.path).exists()) {
         return Ok(run.clone());
     }
     let mut below = Vec::new();
@@ -144,6 +148,7 @@ fn worker(ledger: &Ledger, run: &Run) -> Result<Run> {
     }
     match (below.len(), &run.start.caller) {
         (1, _) => Ok(below.remove(0)),
+        _ if own.is_some() => Ok(run.clone()),
         (0, troth_machine::Caller::Parent { run: parent, .. })
             if run.start.places.above.is_some() =>
         {

@@ -34,6 +34,7 @@ pub struct Circumstances<'a> {
     /// What `limits.calls` leaves.
     pub calls_left: Option<u64>,
     pub is_approved: bool,
+    pub is_untrusted: bool,
 }
 
 pub enum Admission {
@@ -65,6 +66,7 @@ pub fn admit<E>(
     let name = call.capability.clone();
     let denied =
         |why: &str| Ok(Admission::Denied(format!("{principal} may not call `{name}`: {why}")));
+    call.untrusted = circumstances.is_untrusted;
     call.ruling.digest = policy.digest().to_owned();
     call.class = capability.map_or(call.class, |capability| capability.class);
     let capability = match (capability, &circumstances.out_of_scope) {

@@ -11,7 +11,7 @@ mod token;
 pub use self::{
     admit::{Admission, Circumstances, Permit, admit},
     invoke::{Driver, invoke},
-    policy::Policy,
+    policy::{Forecast, Occasion, Outlook, Policy},
     secrets::Secrets,
     token::Token,
 };

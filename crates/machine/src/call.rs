@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troth_plan::{Class, Digest, Map, RunId, Value};
 
-use crate::{Principal, Setback, Usage, Used, is_default};
+use crate::{Principal, Provenance, Setback, Usage, Used, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
@@ -38,6 +38,9 @@ pub struct Call {
     /// Set where Troth only rules on it, so that no end of it is recorded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inner: Option<Box<Inner>>,
+    /// `context.untrusted`
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untrusted: bool,
 }
 
 /// Something that is done inside a sandbox.
@@ -69,6 +72,7 @@ impl Call {
             continues: false,
             child: None,
             inner: None,
+            untrusted: false,
         }
     }
 
@@ -139,6 +143,12 @@ pub struct Trace {
     /// The signed files of a lane's evidence, which give the digests of the rest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<StoredFile>,
+    /// The git tree that its result is a fact about.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tree: Option<String>,
+    /// Of a child run's outputs and files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provenance: Option<Provenance>,
 }
 
 /// A result of `null` is still a result.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use troth_plan::{Digest, Language, Map, QuestionId, RunId, Value};
 
 use crate::{
-    AgentReport, Allowance, Answer, Call, Failure, Inheritance, Question, SetbackKind, Site, Spend,
-    Spender, Trace, WaitingFor, is_default,
+    AgentReport, Allowance, Answer, Call, Failure, Inheritance, Message, Provenance, Question,
+    SetbackKind, Sight, Site, Spend, Spender, Trace, WaitingFor, is_default,
 };
 
 /// An event, with the provenance that the engine gave it.
@@ -78,6 +78,12 @@ pub enum Event {
         activity: String,
         visit: u32,
         via: Via,
+    },
+    /// The workspace, as a step or the run's end found it. It moves nothing.
+    TreeSeen {
+        #[serde(default, skip_serializing_if = "is_default")]
+        before: Option<Site>,
+        sight: Sight,
     },
     StepSkipped {
         site: Site,
@@ -232,6 +238,12 @@ pub struct Start {
     pub decisions: Vec<DecisionNote>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub retry: Option<Inheritance>,
+    /// From its parent, or from the run that it retries.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provenance: Provenance,
+    /// What people had told its parent, for the next agent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<Message>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -299,6 +311,9 @@ pub struct Places {
     /// A sandboxed step may write its workspace, so nothing there is trusted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_sandboxed: bool,
+    /// The workspace's git tree is recorded with each fact, and at the end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_watched: bool,
 }
 
 /// A worktree, and the checkout that holds the project's own files.
@@ -442,7 +457,13 @@ impl Event {
     /// an upgrade.
     pub fn format(&self) -> u32 {
         match self {
-            Self::RunStarted(start) if start.retry.is_some() || start.places.is_sandboxed => 2,
+            Self::RunStarted(start)
+                if start.retry.is_some()
+                    || start.places.is_sandboxed
+                    || start.provenance != Provenance::default() =>
+            {
+                2
+            }
             Self::RunStarted(start)
                 if matches!(start.caller, Caller::Trigger { .. } | Caller::Errand { .. }) =>
             {
@@ -457,6 +478,7 @@ impl Event {
             | Self::RunQueued { .. }
             | Self::RunAdmitted
             | Self::MessageSent { .. }
+            | Self::TreeSeen { .. }
             | Self::CallReplayed { .. }
             | Self::Spent { .. }
             | Self::StepParked { .. }
@@ -494,6 +516,7 @@ impl Event {
             | Self::RunAdmitted
             | Self::MessageSent { .. }
             | Self::SignalReceived { .. }
+            | Self::TreeSeen { .. }
             | Self::ActivityEntered { .. }
             | Self::QuestionAnswered(_)
             | Self::VariablesSet { .. }

@@ -8,7 +8,8 @@ use troth_plan::{
 };
 
 use crate::{
-    Call, Conversation, Event, FinishedCall, Record, Recovery, Run, Site, Status, Via, evolve,
+    Call, Conversation, Event, FinishedCall, Labels, Record, Recovery, Run, Site, Status, Via,
+    evolve,
     evolve::{can_continue, interrupt, settle_on},
     is_default,
     next::{self, step::At},
@@ -58,6 +59,12 @@ pub struct Place {
     pub submitted: Option<Map>,
     pub cut_calls: Vec<Call>,
     pub unseen_calls: Vec<FinishedCall>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gathered: Labels,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_read_text: bool,
 }
 
 /// Why a workflow, as it is now, cannot go on from where a run stood.
@@ -244,6 +251,9 @@ impl Remains {
             interruption: history.agent.interruption,
             cut_calls: history.agent.doubts,
             unseen_calls: history.agent.unseen,
+            labels: strand.labels.clone(),
+            gathered: history.gathered,
+            has_read_text: history.has_read_text,
         }
     }
 }
@@ -339,6 +349,8 @@ impl Place {
             earlier_failures: self.failures,
             earlier_children: self.children,
             is_in_doubt: self.doubt.is_some(),
+            gathered: self.gathered,
+            has_read_text: self.has_read_text,
             ..History::default()
         };
         (history.call, history.doubted_in) =
@@ -356,6 +368,7 @@ impl Place {
             position: self.position,
             element: self.element,
             overlay: self.overlay,
+            labels: self.labels,
             state,
             history,
             ..Strand::default()

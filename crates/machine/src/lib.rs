@@ -10,7 +10,9 @@ mod decide;
 mod event;
 mod evolve;
 mod inherit;
+mod labels;
 mod next;
+mod provenance;
 mod question;
 mod run;
 mod scope;
@@ -25,7 +27,8 @@ pub use self::{
     event::*,
     evolve::evolve,
     inherit::{Inheritance, Place, Remains, Unfit},
-    next::{Next, Request, next},
+    next::{Look, Next, Request, next},
+    provenance::*,
     question::*,
     run::{Conversation, Denial, FinishedCall, Message, NamedCall, Run, Spending},
     site::Site,

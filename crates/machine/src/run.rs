@@ -12,7 +12,9 @@ use serde_json::json;
 use troth_plan::{Activity, Declaration, Definition, Map, RunId, Value};
 
 use crate::{
-    Allowance, Answer, Call, Question, Site, Spend, Start, Status, Usage, Used, WaitingFor,
+    Allowance, Answer, Call, Provenance, Question, Sight, Site, Spend, Start, Status, Usage, Used,
+    WaitingFor,
+    labels::Following,
     strand::{State, Strand, StrandId},
 };
 
@@ -63,6 +65,11 @@ pub struct Run {
     /// In a delegated run: the checkpoints that have been answered in this visit to the activity.
     pub checkpoints: Vec<(Question, Answer)>,
 
+    pub provenance: Provenance,
+    /// The workspace at its end.
+    pub last_sight: Option<Sight>,
+
+    pub(crate) following: Option<Following>,
     pub(crate) declarations: HashMap<String, Declaration>,
     /// The value of the name `run`.
     pub(crate) facts: Value,
@@ -108,7 +115,7 @@ pub struct Denial {
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     pub by: String,
     pub text: String,
@@ -152,6 +159,10 @@ impl Run {
             declarations: variables.map(|(name, each)| (name.to_owned(), each.clone())).collect(),
             facts: json!({ "id": id, "dir": start.places.dir, "started_at": at, "status": Status::Running }),
             variables: start.variables.clone(),
+            messages: start.messages.clone(),
+            provenance: Provenance::at_start(&definition, &start),
+            following: Following::of(&definition, &start),
+            last_sight: None,
             wait_left: definition
                 .plan
                 .limits
@@ -182,7 +193,7 @@ impl Run {
             error: None,
             reply: None,
             queued: None,
-            messages: Vec::new(),
+
             is_in_doubt: false,
             children: Default::default(),
             checkpoints: Vec::new(),

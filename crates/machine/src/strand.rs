@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use troth_plan::{Block, Map, RunId, Step, StepKind, Value, limits::WAITING_ELEMENTS};
 
-use crate::{Answer, Call, FinishedCall, Message, NamedCall, Question, Usage, WaitingFor};
+use crate::{
+    Answer, Call, FinishedCall, Labels, Message, NamedCall, Question, Sight, Usage, WaitingFor,
+};
 
 pub(crate) type StrandId = u64;
 
@@ -21,6 +23,8 @@ pub(crate) struct Strand {
     pub element: Option<(String, Value)>,
     /// Writes that its siblings must not see. Without it, writes pass to the parent.
     pub overlay: Option<Map>,
+    /// Of its element, and of the writes that it keeps to itself.
+    pub labels: Labels,
     pub state: State,
     pub history: History,
     /// It waits, and so does every body that it has begun. Its parent counts these.
@@ -92,6 +96,14 @@ pub(crate) struct History {
     /// The one that it waits for.
     pub signal: Option<String>,
     pub agent: AgentHistory,
+    /// The workspace, if nothing has happened at the step since it was seen.
+    pub sight: Option<Sight>,
+    /// The tree when its question was put.
+    pub asked_about: Option<String>,
+    /// Of a loop's elements, and of what it has collected.
+    pub gathered: Labels,
+    /// Its agent has called something that gives untrusted text.
+    pub has_read_text: bool,
 }
 
 /// What lets an agent go on where its process stopped.

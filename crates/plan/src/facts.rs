@@ -21,7 +21,13 @@ impl Step {
             StepKind::Effect(effect) => effect.facts().into(),
             StepKind::Ask(ask) => {
                 let options = ask.options.iter().map(|each| {
-                    json!([each.id, each.label.to_string(), each.needs_note, entries(&each.set)])
+                    json!([
+                        each.id,
+                        each.label.to_string(),
+                        each.needs_note,
+                        entries(&each.set),
+                        names(&each.vouch)
+                    ])
                 });
                 let default = ask
                     .default
@@ -49,7 +55,7 @@ impl Step {
         let inner = Value::from_iter(self.blocks().iter().map(|block| ids(block)));
         present([
             own,
-            json!({ "when": written(&self.when), "set": entries(&self.set), "steps": inner }),
+            json!({ "when": written(&self.when), "requires": names(&self.requires), "set": entries(&self.set), "steps": inner }),
         ])
     }
 }
@@ -183,6 +189,8 @@ fn capability(capability: &Capability) -> Value {
     json!([
         capability.name,
         capability.timeout,
+        capability.is_untrusted,
+        capability.accepts_untrusted,
         Value::from_iter(capability.drivers.iter().map(driver))
     ])
 }
@@ -191,7 +199,10 @@ fn declared(declarations: &Declarations) -> Value {
     declarations
         .iter()
         .map(|(name, each)| {
-            (name.clone(), json!([each.ty.to_string(), each.default, each.is_optional]))
+            (
+                name.clone(),
+                json!([each.ty.to_string(), each.default, each.is_optional, each.is_untrusted]),
+            )
         })
         .collect()
 }

@@ -46,6 +46,8 @@ pub enum Rule {
     UnboundCost,
     UnknownTool,
     SandboxEscape,
+    UntrustedFlow,
+    StaleFact,
 }
 
 impl Rule {
@@ -92,6 +94,10 @@ impl Rule {
             Self::UnboundCost => "A cost limit on an agent whose cost is not known",
             Self::UnknownTool => "A name in `harness_tools` that no client is known to have",
             Self::SandboxEscape => "A capability that runs what a sandboxed agent may have written",
+            Self::UntrustedFlow => "A stranger's text that reaches something which acts on it",
+            Self::StaleFact => {
+                "A required value that may not be a fact about the files as they are"
+            }
         }
     }
 }

@@ -17,6 +17,7 @@ mod source;
 mod step;
 pub mod suggest;
 mod trigger;
+pub mod trust;
 mod types;
 pub mod uses;
 pub mod value;

@@ -35,7 +35,10 @@ fn outline(kind: &StepKind) -> Value {
             json!(["effect", effect.capability.name, entries(&effect.args), returns])
         }
         StepKind::Ask(ask) => {
-            let options = ask.options.iter().map(|option| json!([option.id, entries(&option.set)]));
+            let options = ask
+                .options
+                .iter()
+                .map(|option| json!([option.id, entries(&option.set), names(&option.vouch)]));
             json!(["ask", ask.question.to_string(), names(&ask.roles), Value::from_iter(options)])
         }
         StepKind::Wait(wait) => json!(["wait", wait.is_for_signal(), wait.subject().to_string()]),

@@ -16,6 +16,7 @@ pub mod builtin {
     pub const ECHO: &str = "core.echo";
     pub const ASK: &str = "core.ask";
     pub const PROPOSE: &str = "core.propose";
+    pub const RECEIPT: &str = "core.receipt";
     pub const HOST_RUN: &str = "host.run";
     pub const AGENT_RUN: &str = "agent.run";
     pub const LANE_RUN: &str = "lane.run";
@@ -129,6 +130,10 @@ pub struct Capability {
     pub is_idempotent: bool,
     /// The roles that may answer its approvals. With none, anyone may.
     pub approvers: Vec<Named>,
+    /// What it gives holds a stranger's text.
+    pub is_untrusted: bool,
+    /// Its author says that such text does no harm in its arguments.
+    pub accepts_untrusted: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -176,6 +181,10 @@ impl DriverSpec {
         }
     }
 
+    pub fn part(&self, name: &str) -> Option<&Expr> {
+        self.request().iter().find(|entry| entry.name == name).map(|entry| &entry.value)
+    }
+
     pub fn workflow(&self) -> Option<&Named> {
         match self {
             Self::Workflow { file } => Some(file),
@@ -199,7 +208,13 @@ impl Capability {
             timeout: None,
             is_idempotent: false,
             approvers: Vec::new(),
+            is_untrusted: false,
+            accepts_untrusted: false,
         }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.drivers.is_empty()
     }
 
     /// The kind of step that stands for this capability, which nothing else may call.
@@ -228,8 +243,28 @@ impl Project {
         plan.effects()
             .flat_map(|effect| effect.capabilities())
             .filter_map(|called| self.capabilities.get(&called.name))
-            .flat_map(|capability| &capability.drivers)
-            .filter_map(|driver| self.workflows.get(&driver.workflow()?.name))
+            .flat_map(|capability| self.workflows_behind(capability))
+    }
+
+    pub fn workflows_behind<'a>(
+        &'a self,
+        capability: &'a Capability,
+    ) -> impl Iterator<Item = &'a Arc<Plan>> {
+        capability.drivers.iter().filter_map(|driver| self.workflows.get(&driver.workflow()?.name))
+    }
+
+    /// These workflows and those that they can call, directly or not.
+    pub fn reachable_from<'a>(&'a self, mut plans: Vec<&'a Arc<Plan>>) -> Vec<&'a Arc<Plan>> {
+        let mut visited = 0;
+        while let Some(plan) = plans.get(visited).copied() {
+            for child in self.workflows_called_by(plan) {
+                if !plans.iter().any(|known| known.span == child.span) {
+                    plans.push(child);
+                }
+            }
+            visited += 1;
+        }
+        plans
     }
 }
 
@@ -295,12 +330,14 @@ pub fn signal_result() -> Type {
     Type::object([("value", Type::Any), ("timed_out", Type::Boolean)])
 }
 
-fn builtins() -> [Capability; 6] {
+fn builtins() -> [Capability; 7] {
     let text = || Declaration::from(Type::String);
     let maybe_text = || Declaration::optional(Type::String);
     let texts = || Type::array(Type::String);
     let untyped = |name: &str, class, description: &str| Capability {
         description: Some(description.to_owned()),
+        // A proposal does nothing until a person has chosen.
+        accepts_untrusted: name == builtin::PROPOSE,
         ..Capability::new(Named::new(name, Span::default()), class)
     };
     let typed = |capability, args: &[(&str, Declaration)], result| Capability {
@@ -334,6 +371,20 @@ fn builtins() -> [Capability; 6] {
                 ("options", Type::array(Type::object([])).into()),
             ],
             Type::object([("id", Type::String), ("state", Type::String)]),
+        ),
+        typed(
+            untyped(
+                builtin::RECEIPT,
+                Class::Read,
+                "Gives the signed receipt of a child run that has finished.",
+            ),
+            &[("run", maybe_text())],
+            Type::object([
+                ("run", Type::String),
+                ("tree", Type::String),
+                ("envelope", Type::String),
+                ("markdown", Type::String),
+            ]),
         ),
         typed(
             untyped(builtin::HOST_RUN, Class::Write, "Runs a command."),

@@ -12,6 +12,8 @@ pub struct Step {
     pub id: String,
     pub span: Span,
     pub when: Option<Expr>,
+    /// Each has to be true, and a fact about the files as they are.
+    pub requires: Vec<Named>,
     pub kind: StepKind,
     /// Evaluated together, after the step's own work.
     pub set: Vec<Entry>,
@@ -113,6 +115,15 @@ pub struct Retry {
     pub backoff: Duration,
 }
 
+impl Retry {
+    pub fn delay_after(&self, failures: u32) -> Duration {
+        const LONGEST: Duration = Duration::from_secs(3600);
+        self.backoff
+            .saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)))
+            .min(LONGEST.max(self.backoff))
+    }
+}
+
 impl Default for Retry {
     fn default() -> Self {
         Self { attempts: 1, backoff: Duration::ZERO }
@@ -142,6 +153,8 @@ pub struct Choice {
     pub label: Expr,
     pub needs_note: bool,
     pub set: Vec<Entry>,
+    /// The values that a person clears by choosing it. The question shows each.
+    pub vouch: Vec<Named>,
     /// Leaves the activity. Only delegated activities have such options.
     pub to: Option<Named>,
 }
@@ -222,7 +235,7 @@ pub enum Access {
 
 impl Step {
     pub fn new(id: Named, kind: StepKind) -> Self {
-        Self { id: id.name, span: id.span, when: None, kind, set: Vec::new() }
+        Self { id: id.name, span: id.span, when: None, requires: Vec::new(), kind, set: Vec::new() }
     }
 
     pub fn effect(&self) -> Option<&Effect> {
@@ -268,6 +281,10 @@ impl Effect {
             on_error: None,
             sandbox: None,
         }
+    }
+
+    pub fn argument(&self, name: &str) -> Option<&Expr> {
+        self.args.iter().find(|argument| argument.name == name).map(|argument| &argument.value)
     }
 
     pub fn agent(&self) -> Option<&Arc<AgentTask>> {

@@ -33,6 +33,8 @@ pub struct Declaration {
     pub description: Option<String>,
     /// It is written for people to read, so no step has to.
     pub is_for_people: bool,
+    /// Whatever it is given holds a stranger's text.
+    pub is_untrusted: bool,
 }
 
 pub type Declarations = IndexMap<String, Declaration>;
@@ -86,6 +88,15 @@ impl Type {
         match self {
             Self::OneOf(base, _) => base,
             _ => self,
+        }
+    }
+
+    /// An object does, since it keeps the fields that nobody has declared.
+    pub fn holds_text(&self) -> bool {
+        match self {
+            Self::Any | Self::String | Self::Object(_) => true,
+            Self::Array(items) => items.holds_text(),
+            Self::Null | Self::Boolean | Self::Integer | Self::Number | Self::OneOf(..) => false,
         }
     }
 
@@ -244,6 +255,8 @@ impl Declaration {
             Some("type")
         } else if !value::equal(&default(self), &default(other)) {
             Some("default")
+        } else if self.is_untrusted != other.is_untrusted {
+            Some("untrusted")
         } else {
             (self.is_optional != other.is_optional).then_some("optional")
         }

@@ -83,6 +83,7 @@ impl<'a> Walk<'a> {
     fn block(&mut self, block: &'a [Step]) {
         for step in block {
             step.when.iter().for_each(|when| self.read(when));
+            step.requires.iter().for_each(|fact| self.record(&fact.name, fact.span, Role::Read));
             self.work(&step.kind);
             self.assign(&step.set);
         }

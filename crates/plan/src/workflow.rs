@@ -213,6 +213,10 @@ impl Plan {
         self.steps().filter_map(|(_, step)| step.effect())
     }
 
+    pub fn has_agents(&self) -> bool {
+        self.effects().any(|effect| effect.agent().is_some())
+    }
+
     /// Where the agent of a delegated run may go from an activity, or from nowhere.
     pub fn moves_from(&self, from: Option<&Activity>) -> BTreeSet<&str> {
         let known = |name: &str| self.activities.get_key_value(name).map(|(name, _)| name.as_str());
@@ -291,16 +295,6 @@ impl Activity {
 impl Definition {
     /// This workflow and those that it can call, directly or not.
     pub fn reachable_plans(&self) -> Vec<&Arc<Plan>> {
-        let mut plans = vec![&self.plan];
-        let mut visited = 0;
-        while let Some(plan) = plans.get(visited).copied() {
-            for child in self.project.workflows_called_by(plan) {
-                if !plans.iter().any(|known| known.span == child.span) {
-                    plans.push(child);
-                }
-            }
-            visited += 1;
-        }
-        plans
+        self.project.reachable_from(vec![&self.plan])
     }
 }

@@ -122,6 +122,8 @@ pub struct OptionReport {
     /// Which of `policy`, `roles` and `sandbox` it may change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub permissions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub widens: Vec<troth_proof::bounds::Widening>,
 }
 
 impl QuestionReport {
@@ -132,6 +134,7 @@ impl QuestionReport {
             note_required: *needs_note,
             preview: None,
             permissions: Vec::new(),
+            widens: Vec::new(),
         };
         let call = question.call.as_ref().filter(|_| question.kind != QuestionKind::Ask);
         Self {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use troth_machine::{Inheritance, Places, Refusal, Remains, Site, Status};
+use troth_machine::{Inheritance, Places, Provenance, Refusal, Remains, Site, Status};
 use troth_plan::{Definition, Map, Project, RunId, Value, suggest};
 
 use crate::{Error, Ledger, Result, home, policy::secrets_of};
@@ -16,6 +16,7 @@ pub struct Takeover {
     pub steps: Vec<(Site, Vec<RunId>)>,
     /// After which the old run's worktree was as this one needs it.
     last_effect: u64,
+    provenance: Provenance,
     goes_back: bool,
 }
 
@@ -56,6 +57,10 @@ impl Takeover {
     _ => {}
 }
         inheritance.set = set.keys().cloned().collect();
+        inheritance
+            .places
+            .iter_mut()
+            .for_each(|place| place.labels.retain(|name, _| !set.contains_key(name)));
         // A branch's own value would hide the one that was asked for.
         for overlay in inheritance.places.iter_mut().filter_map(|place| place.overlay.as_mut()) {
             overlay.retain(|name, _| !set.contains_key(name));
@@ -68,10 +73,20 @@ impl Takeover {
             inheritance,
             variables,
             places: remains.run.start.places,
+            provenance: remains.run.provenance,
             steps,
             last_effect,
             goes_back: from.is_some(),
         })
+    }
+
+    /// A value that is set anew is no fact, and is only as untrusted as a parent says.
+    pub(crate) fn provenance_with(&self, mut given: Provenance) -> Provenance {
+        let mut known = self.provenance.clone();
+        known.variables.retain(|name, _| !self.inheritance.set.contains(name));
+        given.variables.retain(|name, _| self.inheritance.set.contains(name));
+        known.variables.extend(given.variables);
+        Provenance { workspace: known.workspace || given.workspace, ..known }
     }
 
     /// Paths into the old run's folders then lead into the new run's.

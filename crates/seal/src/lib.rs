@@ -74,6 +74,11 @@ impl Envelope {
         decode(&self.payload)
     }
 
+    /// Nothing signs the hints, so they may have been altered by themselves.
+    pub fn names_only(&self, key: &PublicKey) -> bool {
+        self.signatures.iter().all(|each| each.keyid == key.id())
+    }
+
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
         let Some(payload) = self.payload() else { return false };
         let message = signed_bytes(&self.payload_type, &payload);

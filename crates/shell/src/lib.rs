@@ -1,6 +1,7 @@
 //! The commands in a shell line. What cannot be known without running the line is called opaque, and is never
 //! guessed.
 
+mod code;
 mod runners;
 mod scripts;
 mod walk;
@@ -8,6 +9,7 @@ mod word;
 
 use std::{path::PathBuf, sync::mpsc, thread, time::Duration};
 
+pub use self::code::{Argument, is_code_variable, may_write, runs_unknown_code};
 use self::{walk::Walk, word::Word};
 
 /// Linux passes no longer argument to a shell.
@@ -21,6 +23,8 @@ pub struct Line {
     /// A substitution's commands come before the one that it is part of.
     pub commands: Vec<Command>,
     pub redirections: Vec<Redirection>,
+    /// An interpreter in it is given code that is not written out.
+    has_unknown_code: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -110,6 +110,7 @@ impl Walk {
             cwd: self.cwd.clone(),
             ..Command::default()
         });
+        self.note_code(words, input);
         let mut role = Role::Opaque;
         if program.is_fixed() && self.has_room() {
             self.deeper(|walk| role = walk.follow(program.name(), arguments, input));

@@ -22,31 +22,43 @@ const INTERPRETERS: [(&str, &[&str], &[&str]); 11] = [
 const PRELOADS: [&str; 4] = ["-r", "--require", "--import", "--loader"];
 
 /// They run what the files of their folder say.
-const BUILD_TOOLS: [&str; 18] = [
+pub(crate) const BUILD_TOOLS: [&str; 18] = [
     "bundle", "cargo", "go", "gradle", "just", "make", "mvn", "npm", "npx", "pipenv", "pnpm",
     "poetry", "pytest", "rake", "task", "tox", "uv", "yarn",
 ];
+
+type Options = &'static [&'static str];
+
+pub(crate) fn interpreter(name: &str) -> Option<(Options, Options)> {
+    INTERPRETERS
+        .iter()
+        .find(|(each, ..)| *each == name)
+        .map(|(_, inline, settings)| (*inline, *settings))
+}
+
+pub(crate) fn without_version(name: &str) -> &str {
+    name.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.')
+}
 
 impl Command {
     /// The words that name a file of code, which it runs.
     pub fn scripts(&self) -> Vec<&str> {
         let mut words = self.argv.iter().map(String::as_str);
         let mut scripts = Vec::from_iter(words.next().filter(|program| program.contains('/')));
-        let name = self.name().trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
-        let (inline, settings): (&[_], &[_]) =
-            match INTERPRETERS.iter().find(|(each, ..)| *each == name) {
-                Some((_, inline, settings)) => (inline, settings),
-                None if (runners::is_shell(name) && !self.is_wrapper) || self.name() == "." => {
-                    (&["-c"], &[])
-                }
-                None if name == "awk" => {
-                    return scripts
-                        .into_iter()
-                        .chain(words.skip_while(|word| *word != "-f").nth(1))
-                        .collect();
-                }
-                None => return scripts,
-            };
+        let name = without_version(self.name());
+        let (inline, settings): (&[_], &[_]) = match interpreter(name) {
+            Some(options) => options,
+            None if (runners::is_shell(name) && !self.is_wrapper) || self.name() == "." => {
+                (&["-c"], &[])
+            }
+            None if name == "awk" => {
+                return scripts
+                    .into_iter()
+                    .chain(words.skip_while(|word| *word != "-f").nth(1))
+                    .collect();
+            }
+            None => return scripts,
+        };
         while let Some(word) = words.next().filter(|word| !inline.contains(word)) {
             match word {
                 // As in `bash -euo pipefail`.

@@ -1,6 +1,6 @@
 //! The `git` program, for Troth's own needs.
 
-use std::{fs, path::Path, time::Duration};
+use std::{collections::HashSet, fs, path::Path, time::Duration};
 
 use crate::process::{Program, output_of, output_within};
 
@@ -33,6 +33,9 @@ const NO_HOOKS: [&str; 5] = [
     "safe.bareRepository=explicit",
     "submodule.recurse=false",
 ];
+
+/// As many as a command line has room for.
+const PATHS_AT_ONCE: usize = 500;
 
 /// Turns hooks off for every git that `program` runs.
 pub fn turn_off_hooks(program: &mut Program) {
@@ -103,44 +106,84 @@ impl Git {
 
     /// Commits the working files on top of `HEAD`, and gives the commit. No branch moves, and the index is not touched.
     pub fn commit_aside(&self) -> Result<String, String> {
-        self.commit_aside_without(&[])
+        self.commit_on_head(&self.working_tree(&[])?)
     }
 
-    /// The same, with these paths as they are in `HEAD`.
-    pub fn commit_aside_without(&self, paths: &[String]) -> Result<String, String> {
+    pub fn commit_on_head(&self, tree: &str) -> Result<String, String> {
+        let name = ["-c", "user.name=Troth", "-c", "user.email=troth@localhost"];
+        self.run(
+            &[&name[..], &["commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "Snapshot", tree]]
+                .concat(),
+        )
+    }
+
+    /// The tree of all that git does not ignore. A file that still is as one of the `disowned` entries of an index
+    /// has it is taken as it is in `HEAD`.
+    pub fn working_tree(&self, disowned: &[String]) -> Result<String, String> {
         let index = Path::new(&self.run(&["rev-parse", "--absolute-git-dir"])?).join("index");
         let folder = tempfile::tempdir()
             .map_err(|cause| format!("cannot make a temporary folder: {cause}"))?;
         let copy = folder.path().join("index");
-        copy_index(&index, &copy)?;
+        index.exists().then(|| copy_index(&index, &copy)).transpose()?;
         let mut git = self.clone();
-        git.0
-            .args(["-c", "user.name=Troth", "-c", "user.email=troth@localhost"])
-            .env("GIT_INDEX_FILE", &copy);
+        git.0.env("GIT_INDEX_FILE", &copy);
         // To look for changes in a repository inside this one, git would obey that one's configuration.
-        let entries = git.run(&["ls-files", "--stage", "-z"])?;
-        let inner = entries
+        if let inner @ [_, ..] = git.links()?.as_slice() {
+            git.run_on(&["update-index", "--assume-unchanged"], inner)?;
+        }
+        let excluded = self
+            .untracked_repositories()?
+            .into_iter()
+            .map(|path| format!(":(top,exclude,literal){path}"));
+        git.run_on(&["add", "--all"], &Vec::from_iter(excluded.chain([":/".to_owned()])))?;
+        if !disowned.is_empty() {
+            let entries = git.run(&["ls-files", "--stage", "-z", ":/"])?;
+            let entries: HashSet<_> = entries.split('\0').collect();
+            let unchanged = disowned.iter().filter(|entry| entries.contains(entry.as_str()));
+            let paths: Vec<_> =
+                unchanged.filter_map(|entry| Some(entry.split_once('\t')?.1.to_owned())).collect();
+            for some in paths.chunks(PATHS_AT_ONCE) {
+                git.run_on(&["--literal-pathspecs", "reset", "--quiet", "HEAD"], some)?;
+            }
+        }
+        git.run(&["write-tree"])
+    }
+
+    /// Writes a revision's files into a new folder, beside which it leaves an index.
+    pub fn export(&self, revision: &str, folder: &Path) -> Result<(), String> {
+        let tree = self.run(&[
+            "rev-parse",
+            "--verify",
+            "--end-of-options",
+            &format!("{revision}^{{tree}}"),
+        ])?;
+        let mut git = self.clone();
+        git.0.env("GIT_INDEX_FILE", folder.with_extension("index")).env("GIT_LFS_SKIP_SMUDGE", "1");
+        git.run(&["read-tree", &tree])?;
+        git.run(&["checkout-index", "--all", &format!("--prefix={}/", folder.display())]).map(drop)
+    }
+
+    /// The repositories inside this one that its index names.
+    pub fn links(&self) -> Result<Vec<String>, String> {
+        let entries = self.run(&["ls-files", "--stage", "-z", ":/"])?;
+        let link =
+            |entry: &str| Some(entry.strip_prefix("160000 ")?.split_once('\t')?.1.to_owned());
+        Ok(entries.split('\0').filter_map(link).collect())
+    }
+
+    /// And those that it does not, from its top.
+    pub fn untracked_repositories(&self) -> Result<Vec<String>, String> {
+        let others =
+            self.run(&["ls-files", "--others", "--exclude-standard", "--full-name", "-z", ":/"])?;
+        Ok(others
             .split('\0')
-            .filter_map(|entry| Some(entry.strip_prefix("160000 ")?.split_once('\t')?.1));
-        if let inner @ [_, ..] = inner.collect::<Vec<_>>().as_slice() {
-            git.run(&[&["update-index", "--assume-unchanged", "--"], inner].concat())?;
-        }
-        git.run(&["add", "--all"])?;
-        if !paths.is_empty() {
-            let paths = Vec::from_iter(paths.iter().map(String::as_str));
-            git.run(
-                &[&["--literal-pathspecs", "reset", "--quiet", "HEAD", "--"], &paths[..]].concat(),
-            )?;
-        }
-        git.run(&[
-            "commit-tree",
-            "--no-gpg-sign",
-            "-p",
-            "HEAD",
-            "-m",
-            "Snapshot",
-            &git.run(&["write-tree"])?,
-        ])
+            .filter_map(|path| path.strip_suffix('/'))
+            .map(str::to_owned)
+            .collect())
+    }
+
+    fn run_on(&self, arguments: &[&str], paths: &[String]) -> Result<String, String> {
+        output_of(self.0.clone().args(arguments).arg("--").args(paths))
     }
 }
 

@@ -80,7 +80,7 @@ fn defined(name: &str) -> Value {
 
 fn declaration() -> Value {
     let full = json!({
-        "type": words(&Type::NAMES), "default": {}, "optional": "boolean", "description": text(), "enum": "array", "for_people": "boolean",
+        "type": words(&Type::NAMES), "default": {}, "optional": "boolean", "description": text(), "enum": "array", "for_people": "boolean", "untrusted": "boolean",
         "items": defined("declaration"), "properties": map(defined("declaration")),
     });
     either(words(&Type::NAMES), object(&["type"], full))
@@ -98,7 +98,7 @@ fn step() -> Value {
     let steps = || list(defined("step"));
     let option = object(
         &["id"],
-        json!({ "id": text(), "label": text(), "set": "object", "note": words(&["required", "optional"]) }),
+        json!({ "id": text(), "label": text(), "set": "object", "note": words(&["required", "optional"]), "vouch": texts() }),
     );
     let keys = json!({
         "id": text(), "when": text(), "set": "object", "run": texts(), "call": "string", "with": "object",
@@ -114,7 +114,7 @@ fn step() -> Value {
         "idempotent": "boolean", "on_error": object(&[], json!({ "set": "object", "to": text() })),
     });
     let wait = object(&[], json!({ "until": text(), "signal": text(), "timeout": duration() }));
-    let more = json!({ "sandbox": text(), "wait": either(text(), wait), "on_wait": words(&["hold", "continue"]) });
+    let more = json!({ "requires": texts(), "sandbox": text(), "wait": either(text(), wait), "on_wait": words(&["hold", "continue"]) });
     object(&["id"], merge([keys, more, command_keys()]))
 }
 
@@ -158,7 +158,7 @@ fn project() -> Value {
     let traits = json!({
         "class": class(), "description": text(), "args": map(defined("declaration")), "fields": texts(), "timeout": duration(),
         "idempotent": "boolean", "rate_limit": object(&["calls", "per"], json!({ "calls": count(), "per": duration() })),
-        "approvers": texts(), "fallback": list(object(&[], driver.clone())),
+        "approvers": texts(), "untrusted": "boolean", "accepts_untrusted": "boolean", "fallback": list(object(&[], driver.clone())),
     });
     let tools = json!({ "tools": map(either(class(), object(&["class"], traits.clone()))) });
     let agent = json!({ "harness": words(&["claude-code", "codex"]), "command": texts(), "args": texts(), "model": text(), "confine": "boolean", "sandbox": text(), "stall": duration() });

@@ -76,6 +76,7 @@ fn why_no_branch(git: &Git, name: &str, remotes: &str) -> Option<&'static str> {
         .chain(["refs", "heads", "tags", "remotes"])
         .any(|taken| taken == first)
         || name.ends_with("HEAD")
+        || name == "troth"
     {
         Some("git would take for something else")
     } else {

@@ -1,10 +1,13 @@
 //! `workspace`: a git worktree and a branch of a run's own. An error that is text is git's complaint.
 
 mod choose;
+mod copies;
 mod make;
 mod merge;
 pub mod snapshots;
 mod submodules;
+pub mod trees;
+mod unfinished;
 mod work;
 
 use std::{
@@ -22,6 +25,7 @@ pub use self::{
     choose::choose,
     make::create,
     merge::Merged,
+    unfinished::sweep,
     work::{Changes, FileChange, Work, release},
 };
 
@@ -84,12 +88,4 @@ fn commit_of(git: &Git, name: &str) -> Option<String> {
         &format!("{name}^{{commit}}"),
     ])
     .ok()
-}
-
-/// The paths of `workspace.copy`, from the worktree's top. They are no part of the run's work.
-fn copied(run: &Run, worktree: &Worktree) -> Vec<String> {
-    let below =
-        Path::new(&run.start.places.workdir).strip_prefix(&worktree.path).unwrap_or("".as_ref());
-    let names = run.definition.plan.workspace.iter().flat_map(|workspace| &workspace.copy);
-    names.map(|name| below.join(name).to_string_lossy().into_owned()).collect()
 }

@@ -14,8 +14,8 @@ use troth_sys::{
 };
 
 use crate::{
-    branch, branch_record, commit_of, copied, exclusively, git, git_for, secrets, submodules,
-    synchronise,
+    branch, branch_record, commit_of, copies, exclusively, git, git_for, secrets, submodules,
+    synchronise, unfinished,
 };
 
 const SETUP_WITHIN: Duration = Duration::from_mins(30);
@@ -65,37 +65,39 @@ fn make(run: &Run, worktree: &Worktree, interrupt: &Stop) -> Result<(), String> 
     } else {
         git_for(run, repository)?
     };
-    exclusively(&outside, || {
+    unfinished::sweep(Path::new(path).ancestors().nth(3).unwrap_or(path.as_ref()));
+    let _note = exclusively(&outside, || {
         let name = match &worktree.branch {
             Some(wanted) if commit_of(&outside, wanted).is_some() => format!("{wanted}-{}", run.id),
             Some(wanted) => wanted.clone(),
             None => format!("troth/{}", run.id),
         };
+        let note = unfinished::Note::leave(worktree, &name)?;
         if worktree.branch.is_some() {
             let record = branch_record(worktree);
             fs::create_dir_all(record.with_file_name(""))
                 .and_then(|()| fs::write(&record, &name))
                 .map_err(|cause| format!("cannot write `{}`: {cause}", record.display()))?;
         }
-        outside.run(&[
-            "worktree",
-            "add",
-            "--quiet",
-            "--force",
-            "--no-track",
-            "-B",
-            &name,
-            path,
-            commit,
-        ])
+        outside
+            .run(&[
+                "worktree",
+                "add",
+                "--quiet",
+                "--force",
+                "--no-track",
+                "-B",
+                &name,
+                path,
+                commit,
+            ])
+            .map(|_| note)
     })?;
     home::create_folder(places.workdir.as_ref()).map_err(|error| error.to_string())?;
     // Where the user's own files are. A sandbox may have written those of the run above.
     let original = places.above.as_ref().map_or(repository, |above| &above.original);
     submodules::check_out(original.as_ref(), path.as_ref(), &run.definition.project)?;
-    copied(run, worktree)
-        .iter()
-        .try_for_each(|name| copy(&Path::new(original).join(name), path.as_ref(), name))?;
+    copies::bring(run, original.as_ref(), path.as_ref(), &git_for(run, path)?)?;
     set_up(run, worktree, interrupt)?;
     if let Some(snapshot) = snapshot {
         let inside = git_for(run, path)?;
@@ -104,21 +106,6 @@ fn make(run: &Run, worktree: &Worktree, interrupt: &Stop) -> Result<(), String> 
         inside.run(&["reset", "--quiet"])?;
     }
     submodules::mark_as_made(path.as_ref())
-}
-
-fn copy(source: &Path, worktree: &Path, name: &str) -> Result<(), String> {
-    let target = worktree.join(name);
-    if target.ancestors().take_while(|each| *each != worktree).any(Path::is_symlink) {
-        return Err(format!(
-            "`workspace.copy` names `{name}`, which the commit has at or under a link"
-        ));
-    }
-    if source.is_dir() {
-        return home::copy_folder(source, &target).map_err(|error| error.to_string());
-    }
-    let duplicate =
-        fs::create_dir_all(target.with_file_name("")).and_then(|()| fs::copy(source, &target));
-    duplicate.map(drop).map_err(|cause| format!("cannot copy `{}`: {cause}", source.display()))
 }
 
 /// It runs outside any sandbox, so only on a commit that none can have written.
@@ -161,6 +148,8 @@ pub(crate) fn discard(run: &Run, worktree: &Worktree) -> Result<(), String> {
             branch(run).filter(|name| commit_of(&outside, &format!("refs/heads/{name}")).is_some());
         own.map_or(Ok(()), |name| outside.run(&["branch", "--quiet", "-D", &name]).map(drop))
     })?;
-    _ = fs::remove_file(branch_record(worktree));
+    [branch_record(worktree), copies::record(path)]
+        .iter()
+        .for_each(|file| _ = fs::remove_file(file));
     Ok(())
 }

@@ -30,7 +30,7 @@ impl Work<'_> {
         let git = &chosen.filter(is_ours).unwrap_or_else(|| self.git.clone());
         if let Some(path) = self.edited_submodules.first() {
             return Err(format!(
-                "it has edited the submodule `{path}`, which has to be committed there first; see `{}`",
+                "it has work in the submodule `{path}`, a repository of its own, which a merge would leave behind; see `{}`",
                 self.worktree.path
             ));
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use troth_machine::{Run, Worktree};
 use troth_plan::{Project, RunId};
 
-use crate::{commit_of, copied, git, git_for, synchronise};
+use crate::{commit_of, copies, git, git_for, synchronise};
 
 pub(crate) fn prefix(run: &RunId) -> String {
     format!("refs/troth/{run}")
@@ -25,7 +25,12 @@ pub fn save(run: &Run) -> Result<(), String> {
     synchronise(&run.start.places)?;
     let (git, name) =
         (git_for(run, &worktree.path)?, format!("{}/{}", prefix(&run.id), run.last_effect));
-    git.run(&["update-ref", &name, &git.commit_aside_without(&copied(run, worktree))?]).map(drop)
+    git.run(&[
+        "update-ref",
+        &name,
+        &git.commit_on_head(&git.working_tree(&copies::as_brought(worktree.path.as_ref()))?)?,
+    ])
+    .map(drop)
 }
 
 /// The one that was saved after this effect.

@@ -68,7 +68,8 @@ pub(crate) fn mark_as_made(worktree: &Path) -> Result<(), String> {
     marked.map_err(|cause| format!("cannot write in `{}`: {cause}", worktree.display()))
 }
 
-/// Those with a file that is newer than the worktree. Git cannot be asked, since a sandbox may have written their settings.
+/// Those that the run has made, and those with a file that is newer than the worktree. Git cannot be asked about one,
+/// since a sandbox may have written its settings.
 pub(crate) fn edited(git: &Git, worktree: &Path, base: &str) -> Result<Vec<String>, String> {
     let time = |path: &Path| path.symlink_metadata().and_then(|about| about.modified()).ok();
     let made = time(&worktree.join(".git"));
@@ -78,10 +79,14 @@ pub(crate) fn edited(git: &Git, worktree: &Path, base: &str) -> Result<Vec<Strin
             .filter_entry(|entry| entry.file_name() != ".git");
         entries.flatten().any(|entry| time(entry.path()) > made)
     };
-    Ok(listed(git, worktree, base)?
-        .into_iter()
-        .map(|(path, _)| path)
-        .filter(is_edited)
+    let given: Vec<_> = listed(git, worktree, base)?.into_iter().map(|(path, _)| path).collect();
+    let is_new =
+        |path: &String| !given.contains(&path.into()) && worktree.join(path).join(".git").exists();
+    let new = git.links()?.into_iter().chain(git.untracked_repositories()?).filter(is_new);
+    Ok(given
+        .iter()
+        .filter(|path| is_edited(path))
         .map(|path| path.display().to_string())
+        .chain(new)
         .collect())
 }

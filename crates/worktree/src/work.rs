@@ -9,7 +9,7 @@ use troth_plan::limits::MIB;
 use troth_sys::git::Git;
 
 use crate::{
-    branch, commit_of, copied, git_for, make::discard, snapshots, submodules, synchronise,
+    branch, commit_of, copies, git_for, make::discard, snapshots, submodules, synchronise,
 };
 
 const LARGEST_DIFF: u64 = 64 * MIB as u64;
@@ -95,10 +95,10 @@ impl<'r> Work<'r> {
         let inside = git_for(run, path)?;
         let (head, whole) = (
             inside.run(&["rev-parse", "HEAD"])?,
-            inside.commit_aside_without(&copied(run, worktree))?,
+            inside.commit_on_head(&inside.working_tree(&copies::as_brought(path))?)?,
         );
         let uncommitted = (tree(&git, &whole)? != tree(&git, &head)?).then_some(whole);
-        let edited_submodules = submodules::edited(&git, path, &worktree.commit)?;
+        let edited_submodules = submodules::edited(&inside, path, &worktree.commit)?;
         Ok(Some(Self { run, worktree, git, branch, head, uncommitted, edited_submodules }))
     }
 
@@ -152,7 +152,7 @@ impl<'r> Work<'r> {
         let mut tips =
             [self.tip().to_owned()].into_iter().chain(own).chain(aside.lines().map(str::to_owned));
         Ok(match (self.edited_submodules.first(), tips.find(|tip| !self.is_merged(tip))) {
-            (Some(path), _) => Some(format!("its submodule `{path}` was edited")),
+            (Some(path), _) => Some(format!("the repository `{path}` inside it has work")),
             (_, Some(name)) if name.starts_with("refs/") => Some(format!("`{name}` is not merged")),
             (_, tip) => tip.map(|_| "its work is not merged".to_owned()),
         })

@@ -6,6 +6,7 @@ mod join;
 mod moves;
 mod own_tools;
 mod retry;
+mod untrusted;
 mod writes;
 
 use std::collections::HashMap;
@@ -51,6 +52,7 @@ pub fn audit(runs: &[RunEvidence], transcripts: &[Transcript]) -> Report {
             None => report.gaps.push(format!("the pinned definition of run {id} is missing")),
         }
     }
+    untrusted::check(runs, &mut report);
     // Past a break in the chain, every call would seem to have no row.
     if runs.iter().all(|run| run.damage.is_none() && run.newer.is_none()) {
         join::join(runs, transcripts, &mut report);

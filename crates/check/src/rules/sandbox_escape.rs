@@ -25,12 +25,13 @@ pub(super) fn check(Context { plan, project, .. }: &Context<'_>, report: &mut Re
 }
 
 fn build_tool(driver: &DriverSpec) -> Option<String> {
-    let part =
-        |name| driver.request().iter().find(|entry| entry.name == name).map(|entry| &entry.value);
-    let is_elsewhere = part("cwd")
+    let is_elsewhere = driver
+        .part("cwd")
         .and_then(|cwd| cwd.constant())
         .is_some_and(|cwd| value::text(&cwd).starts_with('/'));
-    let ExprKind::List(words) = &part("argv").filter(|_| !is_elsewhere)?.kind else { return None };
+    let ExprKind::List(words) = &driver.part("argv").filter(|_| !is_elsewhere)?.kind else {
+        return None;
+    };
     let fixed = words.iter().map_while(|word| Some(value::text(&word.constant()?).into_owned()));
     let commands = troth_shell::read_argv(&Vec::from_iter(fixed)).commands;
     commands.iter().find(|command| command.is_build_tool()).map(|command| command.name().to_owned())

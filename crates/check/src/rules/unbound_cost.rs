@@ -26,8 +26,8 @@ pub(super) fn check(Context { plan, project, .. }: &Context<'_>, report: &mut Re
 
 fn why_unknown(project: &Project, agent: &str, effect: &Effect) -> Option<(String, &'static str)> {
     let agent = project.agents.get(agent)?;
-    let model = match effect.args.iter().find(|argument| argument.name == "model") {
-        Some(own) => own.value.constant().map(|model| value::text(&model).into_owned()),
+    let model = match effect.argument("model") {
+        Some(own) => own.constant().map(|model| value::text(&model).into_owned()),
         None => agent.model.clone(),
     };
     match (agent.harness, model) {

@@ -25,11 +25,28 @@ impl<'a> Typer<'a, '_> {
     fn block(&mut self, block: &'a [Step]) {
         for step in block {
             step.when.iter().for_each(|when| self.condition(when));
+            step.requires.iter().for_each(|fact| self.fact(fact));
             match self.work(step) {
                 Some(result) => self.with_local("result", result, |typer| typer.assign(&step.set)),
                 None => self.assign(&step.set),
             }
         }
+    }
+
+    fn fact(&mut self, Named { name, span }: &Named) {
+        let local = self
+            .locals
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(troth_plan::expr::RESERVED)
+            .any(|local| local == name);
+        let message = match self.declared(name) {
+            _ if local => format!("`requires` takes variables, and `{name}` is none"),
+            Type::Any => return,
+            ty if *ty.base() == Type::Boolean => return,
+            ty => format!("`requires` takes booleans, and `{name}` is {ty}"),
+        };
+        self.findings.push(Finding::new(Rule::TypeMismatch, *span, message).variable(name));
     }
 
     /// Checks a step's own work, and gives the type of its `result`.

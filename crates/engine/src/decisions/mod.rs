@@ -31,7 +31,7 @@ pub use self::{
     impact::{Impact, Window, impact},
     propose::propose,
     revert::revert,
-    version::diff,
+    version::{diff, diff_with_revision},
 };
 pub(crate) use self::{
     apply::{apply_answered, before_child, block_of_queued},

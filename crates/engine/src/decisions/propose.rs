@@ -218,11 +218,18 @@ fn preview(
                     Err(format!("the patched workflow would be unsound: {issue}"))
                 })?;
                 check_metric(choice, &proved.new.workflow.definition.plan)?;
-                Ok(card(
+                let text = change::diff(files, &after) + &conditions(proof);
+                let lines = proved
+                    .receipt
+                    .widens
+                    .iter()
+                    .map(|each| format!("It widens: {}\n", each.message));
+                let card = card(
                     choice,
-                    change::diff(files, &after) + &conditions(proof),
+                    String::from_iter(lines) + &text,
                     permissions::changed_by(definition, files, &after),
-                ))
+                );
+                Ok(OptionReport { widens: proved.receipt.widens, ..card })
             }))
         }
         Action::TargetedFixer { fixer, proof } => {
@@ -270,6 +277,7 @@ pub(super) fn card(choice: &Choice, text: String, permissions: BTreeSet<&str>) -
         id: choice.id.clone(),
         label: choice.label.clone(),
         note_required: false,
+        widens: Vec::new(),
         preview: Some(mark.unwrap_or_default() + &text),
         permissions: permissions.into_iter().map(str::to_owned).collect(),
     }

@@ -14,10 +14,10 @@ use troth_decisions::{
 use troth_load::{discover, snapshot, yaml};
 use troth_plan::{FileId, SourceFile, Sources};
 use troth_runtime::path_text;
-use troth_sys::files::normalise;
+use troth_sys::{files::normalise, git::Git};
 
 use super::scripts;
-use crate::Result;
+use crate::{Error, Result};
 
 pub(super) struct Version {
     pub workflow: Workflow,
@@ -118,6 +118,7 @@ impl Version {
             digest: each.workflow.digest(),
             tests: sources(&each.tests),
             scripts: sources(&each.scripts),
+            bounds: each.workflow.bounds().ok(),
         });
         validate(&old, &new, proof, issues)
     }
@@ -133,13 +134,53 @@ fn tested_by(name: &str, text: &str) -> Option<String> {
     Some(snapshot::beside(name, tree.get("workflow")?.as_str()?))
 }
 
-/// Change validation by itself.
-pub fn diff(old: &Path, new: &Path, proof: &Proof) -> Result<Receipt> {
+/// Change validation by itself. Where it `must_not_widen`, what cannot be compared does not pass.
+pub fn diff(old: &Path, new: &Path, proof: &Proof, must_not_widen: bool) -> Result<Receipt> {
     let (mut old, mut new) = (Version::open(old)?, Version::open(new)?);
     old.unreadable.clear();
     // A draft beside the old file is meant to replace it, and would inherit its tests.
     if old.root() == new.root() {
         new.tests.extend(old.tests.clone());
     }
-    Ok(old.validate(&new, proof, Vec::new()))
+    let mut receipt = old.validate(&new, proof, Vec::new());
+    let fault = match receipt.widens.is_empty() {
+        _ if !must_not_widen => None,
+        true => old
+            .workflow
+            .bounds()
+            .err()
+            .map(|_| "the old version does not check, so what is widened cannot be known"),
+        false => Some("it widens what the workflow may do"),
+    };
+    receipt.issues.extend(fault.map(str::to_owned));
+    Ok(Receipt { passed: receipt.issues.is_empty(), ..receipt })
+}
+
+/// The same, with the workflow as a git revision has it for the old one.
+pub fn diff_with_revision(
+    revision: &str,
+    file: &Path,
+    proof: &Proof,
+    must_not_widen: bool,
+) -> Result<Receipt> {
+    let file = file.canonicalize().map_err(Error::io("read", file))?;
+    let git = Git::new(file.parent().unwrap_or(&file), []).without_hooks();
+    let folder =
+        tempfile::tempdir().map_err(Error::io("create a folder in", &std::env::temp_dir()))?;
+    let top = git.run(&["rev-parse", "--show-toplevel"]).map_err(|cause| {
+        Error::Usage(format!("`{}` is in no git repository: {cause}", file.display()))
+    })?;
+    let copy = folder.path().join("files");
+    Git::new(&top, [])
+        .without_hooks()
+        .export(revision, &copy)
+        .map_err(|cause| Error::Usage(format!("cannot read the revision `{revision}`: {cause}")))?;
+    let name = file.strip_prefix(&top).unwrap_or(&file);
+    if !copy.join(name).is_file() {
+        return Err(Error::Denied(format!(
+            "`{}` is not in `{revision}`, so all that it may do is new; see `troth bounds`",
+            name.display()
+        )));
+    }
+    diff(&copy.join(name), &file, proof, must_not_widen)
 }

@@ -220,7 +220,10 @@ fn diff_finds_leftovers_in_prompts_and_tests_and_no_longer_names() {
             "workflow: new.troth.yaml\ncases: [{ name: a, expect: { outputs: { size: 1 } } }]",
         );
     let diff = |new, proof| {
-        json!(decisions::diff(&project.root.join(FLOW), &project.root.join(new), &proof).unwrap())
+        json!(
+            decisions::diff(&project.root.join(FLOW), &project.root.join(new), &proof, false)
+                .unwrap()
+        )
     };
     let proof = Proof {
         forbidden_references: vec!["out/old".into()],

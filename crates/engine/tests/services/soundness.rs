@@ -179,6 +179,8 @@ fn run(checked: &Checked, luck: u64, order: u64) -> Run {
     let (caller, places, allowance, decisions) = Default::default();
     let begun = Start {
         retry: None,
+        provenance: Default::default(),
+        messages: Vec::new(),
         workflow: "w".into(),
         digest: Default::default(),
         language: Default::default(),
@@ -195,6 +197,7 @@ fn run(checked: &Checked, luck: u64, order: u64) -> Run {
     while !run.status().is_final() && run.length < 2000 {
         let command = match next(&run, now) {
             Next::Record(event) => Err(event),
+            Next::Look(_) => unreachable!("nothing here is a fact"),
             Next::Call(Request { site, capability, args }) => {
                 in_flight.push(site.clone());
                 Ok(Command::Call {

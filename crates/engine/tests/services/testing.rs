@@ -18,7 +18,10 @@ fn example(page: &str) -> String {
 fn the_examples_pass_their_own_tests_and_leave_nothing_unreached() {
     let results = json!(testing::test(&[repository().join("examples")]).unwrap());
     assert_eq!(results["failed"], 0, "{results:#}");
-    assert_eq!(each(&results["unreached"], "workflow"), ["fix-issue", "nightly-upgrade", "triage"]);
+    assert_eq!(
+        each(&results["unreached"], "workflow"),
+        ["backlog", "fix", "fix-issue", "nightly-upgrade", "triage"]
+    );
     for unreached in items(&results["unreached"]) {
         assert_eq!(
             [&unreached["activities"], &unreached["routes"], &unreached["options"]],

@@ -1,5 +1,6 @@
 //! Cedar policy. Anything that goes wrong with it is a denial.
 
+mod forecast;
 mod request;
 mod validate;
 
@@ -8,6 +9,7 @@ use indexmap::IndexMap;
 use troth_machine::{Ruling, Verdict};
 use troth_plan::{Capability, Finding, Map, Project, SourceFile, builtin, digest, suggest};
 
+pub use self::forecast::{Forecast, Occasion, Outlook};
 use crate::Circumstances;
 
 const DEFAULT: &str = r#"

@@ -23,7 +23,7 @@ const MOST_FRACTIONS: u32 = 4;
 pub(super) fn build(
     capability: &Capability,
     args: &Map,
-    Circumstances { principal, workflow, activity, .. }: &Circumstances<'_>,
+    Circumstances { principal, workflow, activity, is_untrusted, .. }: &Circumstances<'_>,
     roles: &[String],
     approved: bool,
 ) -> Built<(Entities, Vec<Request>)> {
@@ -42,6 +42,7 @@ pub(super) fn build(
             ("args".to_owned(), rounding.record(args.iter().chain(&command))?),
             ("activity".to_owned(), Cedar::new_string((*activity).to_owned())),
             ("approved".to_owned(), Cedar::new_bool(approved)),
+            ("untrusted".to_owned(), Cedar::new_bool(*is_untrusted)),
         ])?;
         Ok(Request::new(
             principal.clone(),

@@ -165,7 +165,7 @@ fn has_unknown_part(declarations: &Declarations) -> bool {
 fn schema(project: &Project, file: &SourceFile) -> Value {
     let action = |capability: &Capability| {
         let args = record(&capability.args.clone().unwrap_or_default());
-        let attributes = json!({ "args": args, "activity": { "type": "String" }, "approved": { "type": "Boolean" } });
+        let attributes = json!({ "args": args, "activity": { "type": "String" }, "approved": { "type": "Boolean" }, "untrusted": { "type": "Boolean" } });
         json!({
             "memberOf": [{ "id": capability.class }],
             "appliesTo": {

@@ -234,6 +234,7 @@ fn declarations(reader: &Reader, node: Option<&Node>) -> Declarations {
         );
         let Some(name) = reader.named(reader.require(&fields, "name")) else { continue };
         let declaration = Declaration {
+            is_untrusted: false,
             span: name.span,
             ty: reader.type_name(reader.require(&fields, "type")),
             default: fields.get("defaultValue").map(Node::to_value),

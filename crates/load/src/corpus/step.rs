@@ -288,6 +288,7 @@ impl Lowering<'_> {
             }
         }
         Some(Choice {
+            vouch: Vec::new(),
             id: id.name,
             label: Expr::new(ExprKind::Text(shown), id.span),
             needs_note: false,

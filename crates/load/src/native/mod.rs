@@ -1,6 +1,7 @@
 //! Troth's own format: `*.troth.yaml`.
 
 mod activity;
+mod ask;
 mod effect;
 mod step;
 mod trigger;

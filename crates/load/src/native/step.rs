@@ -1,15 +1,15 @@
 //! Steps, and the kinds of step that the machine runs by itself.
 
 use troth_plan::{
-    Ask, Block, Choice, Expr, Finding, ForEach, Named, Rule, Step, StepKind, While,
+    Block, Finding, ForEach, Named, Step, StepKind, While,
     limits::{CONCURRENCY, MAX_INTEGER, STEP_DEPTH},
     suggest,
 };
 
-use super::{Loader, check_id, wait};
+use super::{Loader, ask, check_id, wait};
 use crate::{Reader, reader::Fields, yaml::Node};
 
-const COMMON: [&str; 3] = ["id", "when", "set"];
+const COMMON: [&str; 4] = ["id", "when", "requires", "set"];
 const EFFECT: [&str; 4] = ["timeout", "retry", "idempotent", "on_error"];
 
 /// Each kind, whether it has an effect, and its own keys.
@@ -89,6 +89,7 @@ impl Loader<'_> {
         };
         Some(Step {
             when: fields.get("when").map(|node| reader.expression(node)),
+            requires: reader.names(fields.get("requires")),
             set: reader.assignments(fields.get("set")),
             ..Step::new(id.unwrap_or(Named::new("", fields.span)), kind.unwrap_or(StepKind::Set))
         })
@@ -103,7 +104,7 @@ impl Loader<'_> {
     ) -> Option<StepKind> {
         let node = reader.require(fields, kind)?;
         Some(match kind {
-            "ask" => StepKind::Ask(ask(reader, node, fields)),
+            "ask" => StepKind::Ask(ask::read(reader, node, fields)),
             "wait" => StepKind::Wait(wait::read(reader, node)?),
             "assert" => StepKind::Assert {
                 condition: reader.expression(node),
@@ -190,61 +191,4 @@ fn kind_and_keys(
         None => keys.extend(KINDS.map(|(kind, ..)| kind)),
     }
     Some((kind.map(|(kind, ..)| *kind), keys))
-}
-
-fn ask(reader: &Reader, node: &Node, fields: &Fields<'_>) -> Ask {
-    let listed = reader.require(fields, "options");
-    if listed.is_some_and(|node| node.is_list() && node.items().is_empty()) {
-        reader.lacks::<()>(fields, "at least one option");
-    }
-    let mut options: Vec<Choice> = Vec::new();
-    for node in reader.list(listed) {
-        match choice(reader, node) {
-            Some(option) if options.iter().any(|other| other.id == option.id) => {
-                reader.report(Finding::invalid(
-                    node.span,
-                    format!("two options have the id `{}`", option.id),
-                ));
-            }
-            option => options.extend(option),
-        }
-    }
-    let default = reader.named(fields.get("default"));
-    if let Some(Named { name, span }) =
-        default.as_ref().filter(|default| options.iter().all(|option| option.id != default.name))
-    {
-        let finding =
-            Finding::new(Rule::UnknownName, *span, format!("no option has the id `{name}`"));
-        reader
-            .report(finding.help(suggest::instead(name, options.iter().map(|option| &option.id))));
-    }
-    if fields.get("default").is_some() != fields.get("after").is_some() {
-        reader.forbid(fields, ["default", "after"], "works only with both `default` and `after`");
-    }
-    Ask {
-        question: reader.template(node),
-        default: default.map(|default| default.name).zip(reader.duration(fields.get("after"))),
-        roles: reader.names(fields.get("roles")),
-        is_blocking: true,
-        options,
-    }
-}
-
-fn choice(reader: &Reader, node: &Node) -> Option<Choice> {
-    let fields = node
-        .scalar()
-        .is_none()
-        .then(|| reader.fields(node, "an option", &["id", "label", "set", "note"]));
-    let field = |key| fields.as_ref()?.get(key);
-    let id =
-        reader.named(fields.as_ref().map_or(Some(node), |fields| reader.require(fields, "id")))?;
-    check_id(reader, &id);
-    Some(Choice {
-        label: field("label")
-            .map_or_else(|| Expr::literal(id.name.as_str(), id.span), |node| reader.template(node)),
-        id: id.name,
-        needs_note: reader.word(field("note"), &["required", "optional"]) == Some("required"),
-        set: reader.assignments(field("set")),
-        to: None,
-    })
 }

@@ -7,8 +7,18 @@ use troth_plan::{
 
 use crate::{Reader, native::check_id, reader::Fields, snapshot, yaml::Node};
 
-const TRAITS: [&str; 8] =
-    ["class", "approvers", "description", "args", "fields", "rate_limit", "timeout", "idempotent"];
+const TRAITS: [&str; 10] = [
+    "class",
+    "approvers",
+    "description",
+    "args",
+    "fields",
+    "rate_limit",
+    "timeout",
+    "idempotent",
+    "untrusted",
+    "accepts_untrusted",
+];
 
 /// Each driver, and its own keys.
 const DRIVERS: [(&str, &[&str]); 4] = [
@@ -60,6 +70,8 @@ fn described(reader: &Reader, name: Named, fields: &Fields<'_>) -> Capability {
         timeout: reader.timeout(fields.get("timeout")),
         is_idempotent: reader.boolean(fields.get("idempotent")).unwrap_or_default(),
         approvers: reader.names(fields.get("approvers")),
+        is_untrusted: reader.boolean(fields.get("untrusted")).unwrap_or_default(),
+        accepts_untrusted: reader.boolean(fields.get("accepts_untrusted")).unwrap_or_default(),
         ..Capability::new(name, class)
     }
 }
@@ -76,10 +88,14 @@ fn server_tools(
     server: &Node,
     fields: &Fields<'_>,
 ) -> Vec<Capability> {
-    let per_tool = TRAITS.into_iter().filter(|key| *key != "timeout").chain(["fallback"]);
+    let per_tool = TRAITS
+        .into_iter()
+        .filter(|key| !["timeout", "untrusted"].contains(key))
+        .chain(["fallback"]);
     reader.forbid(fields, per_tool, "belongs to each entry under `tools`");
     let request = mcp_server(reader, server, fields);
     let timeout = reader.timeout(fields.get("timeout"));
+    let is_untrusted = reader.boolean(fields.get("untrusted")).unwrap_or_default();
     let read_tool = |(tool, node): &(Named, Node)| {
         let name = Named::new(format!("{}.{}", server_name.name, tool.name), tool.span);
         let mut drivers =
@@ -91,7 +107,12 @@ fn server_tools(
         } else {
             Capability::new(name, reader.choice(Some(node)).unwrap_or(Class::Destructive))
         };
-        Capability { drivers, timeout: capability.timeout.or(timeout), ..capability }
+        Capability {
+            drivers,
+            timeout: capability.timeout.or(timeout),
+            is_untrusted: is_untrusted || capability.is_untrusted,
+            ..capability
+        }
     };
     reader.entries(reader.require(fields, "tools")).iter().map(read_tool).collect()
 }

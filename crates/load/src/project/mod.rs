@@ -73,6 +73,12 @@ pub(crate) fn load(snapshot: &mut Snapshot) -> Result<(Project, Vec<Finding>), R
             ));
             match project.capabilities.entry(capability.name.clone()) {
                 indexmap::map::Entry::Vacant(place) => drop(place.insert(Arc::new(capability))),
+                // The name was free in the first release.
+                indexmap::map::Entry::Occupied(mut taken)
+                    if taken.key() == troth_plan::builtin::RECEIPT && taken.get().is_built_in() =>
+                {
+                    drop(taken.insert(Arc::new(capability)))
+                }
                 indexmap::map::Entry::Occupied(taken) => {
                     reader.report(Finding::invalid(
                         capability.span,

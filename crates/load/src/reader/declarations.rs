@@ -7,8 +7,17 @@ use troth_plan::{Declaration, Declarations, Finding, Named, Rule, Type, Value, e
 use super::{Fields, Reader};
 use crate::yaml::Node;
 
-const KEYS: [&str; 8] =
-    ["type", "default", "optional", "description", "enum", "items", "properties", "for_people"];
+const KEYS: [&str; 9] = [
+    "type",
+    "default",
+    "optional",
+    "description",
+    "enum",
+    "items",
+    "properties",
+    "for_people",
+    "untrusted",
+];
 
 impl Reader {
     pub fn declarations(&self, node: Option<&Node>) -> Declarations {
@@ -47,6 +56,8 @@ impl Reader {
             is_optional: self.boolean(fields.get("optional")).unwrap_or_default(),
             description: self.text(fields.get("description")),
             is_for_people: self.boolean(fields.get("for_people")).unwrap_or_default(),
+            is_untrusted: self.boolean(fields.get("untrusted")).unwrap_or_default()
+                || has_untrusted_part(node),
             ty,
         }
     }
@@ -86,4 +97,14 @@ impl Reader {
             })
             .ok()
     }
+}
+
+/// A value is followed whole.
+fn has_untrusted_part(declaration: &Node) -> bool {
+    let properties =
+        declaration.get("properties").into_iter().flat_map(Node::entries).map(|(_, node)| node);
+    declaration.get("items").into_iter().chain(properties).any(|part| {
+        part.get("untrusted").and_then(Node::scalar).is_some_and(|mark| *mark == true)
+            || has_untrusted_part(part)
+    })
 }

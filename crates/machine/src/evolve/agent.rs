@@ -5,7 +5,7 @@ use std::time::Duration;
 use troth_plan::{HarnessKind, Project, RunId};
 
 use crate::{
-    FinishedCall, Message, Run, SetbackKind, Trace, WaitingFor,
+    Call, FinishedCall, Message, Run, SetbackKind, Trace, WaitingFor,
     strand::{History, Strand},
 };
 
@@ -70,4 +70,13 @@ pub(super) fn finish_call(
         agent.latest.push(FinishedCall { call, run: run.clone(), ended: seq });
     }
     Some(())
+}
+
+/// Such a child run takes along the messages that wait for an agent.
+pub(super) fn starts_one_below(project: &Project, call: &Call) -> bool {
+    let capability =
+        project.capabilities.get(&call.capability).filter(|_| call.is_own() && !call.continues);
+    let children =
+        capability.into_iter().flat_map(|capability| project.workflows_behind(capability));
+    project.reachable_from(children.collect()).iter().any(|plan| plan.has_agents())
 }

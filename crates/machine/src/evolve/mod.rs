@@ -1,6 +1,7 @@
 //! Folds an event into a run. It evaluates nothing, so a stored run always folds the same way.
 
 mod agent;
+mod labels;
 mod spending;
 mod waits;
 
@@ -40,6 +41,7 @@ pub fn evolve(run: &mut Run, record: &Record) {
     match &record.event {
         Event::RunStarted(_) => {}
         Event::RunResumed => {
+            run.strands.values_mut().for_each(|strand| strand.history.sight = None);
             let (project, waits) = (run.definition.project.clone(), run.waits_out_trouble());
             for strand in
                 run.strands.values_mut().filter(|strand| matches!(strand.state, State::Calling))
@@ -57,6 +59,14 @@ pub fn evolve(run: &mut Run, record: &Record) {
         }
         Event::RunQueued { reason } => run.queued = Some(reason.clone()),
         Event::RunAdmitted => run.queued = None,
+        Event::TreeSeen { before: None, sight } => run.last_sight = Some(sight.clone()),
+        Event::TreeSeen { before: Some(site), sight } => {
+            if let Some(id) = run.strand_at(site).map(|(id, _)| id) {
+                run.strands
+                    .entry(id)
+                    .and_modify(|strand| strand.history.sight = Some(sight.clone()));
+            }
+        }
         Event::MessageSent { text } => {
             agent::tell(run, Message { by: record.principal.name().to_owned(), text: text.clone() })
         }
@@ -159,11 +169,13 @@ fn at_step(run: &mut Run, event: &Event, at: Timestamp) -> Option<()> {
         spending::end_of_call(run, id, site, trace);
         add_warnings(run, site, &trace.warnings);
     }
+    labels::follow(run, id, event);
     if let Some(writes) = event.writes() {
         write(run, id, writes.clone());
     }
     let strand = run.strands.get_mut(&id)?;
     strand.history.has_begun = true;
+    let sight = strand.history.sight.take();
     if matches!(event, Event::StepFinished { .. } | Event::StepFailed { .. }) {
         let agent = &mut strand.history.agent;
         // Another attempt begins a new conversation, which has heard none.
@@ -203,7 +215,10 @@ fn at_step(run: &mut Run, event: &Event, at: Timestamp) -> Option<()> {
         }
         Event::CallStarted { call, .. } => {
             start_call(strand, call, run.length);
-            if call.capability == builtin::AGENT_RUN {
+            if call.capability == builtin::AGENT_RUN
+                || (!run.messages.is_empty()
+                    && agent::starts_one_below(&run.definition.project, call))
+            {
                 let agent = &mut strand.history.agent;
                 agent.messages.append(&mut run.messages);
                 agent.messages_heard = agent.messages.len();
@@ -283,6 +298,7 @@ fn at_step(run: &mut Run, event: &Event, at: Timestamp) -> Option<()> {
             }
         }
         Event::QuestionAsked(question) => {
+            strand.history.asked_about = sight.and_then(|sight| Some(sight.tree()?.to_owned()));
             let is_doubt = question.kind == QuestionKind::InDoubt;
             if is_doubt || !question.is_of_agent() {
                 strand.state = State::Waiting(None);
@@ -390,6 +406,10 @@ fn start_body(run: &mut Run, id: StrandId, index: u64) -> Option<()> {
     if let StepKind::ForEach(each) = &step.kind {
         let element = bodies.elements.get_mut(index as usize)?.take();
         body.element = each.item.as_ref().map(|item| (item.name.clone(), element));
+        let label = |(name, _): &(String, _)| {
+            (name.clone(), parent.history.gathered.get(name).cloned().unwrap_or_default())
+        };
+        body.labels.extend(body.element.as_ref().filter(|_| run.following.is_some()).map(label));
         body.overlay = each.concurrency.map(|_| Map::new());
     }
     run.add_strand(body);

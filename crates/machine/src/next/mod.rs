@@ -1,5 +1,6 @@
 //! What a run does by itself: the next event, or the next effect to put to the gate.
 
+mod facts;
 pub(crate) mod step;
 mod wait;
 
@@ -16,6 +17,7 @@ use crate::{
 pub enum Next {
     Record(Event),
     Call(Request),
+    Look(Look),
     /// For an effect, a person or the clock. A finished run waits for ever.
     Wait,
 }
@@ -26,6 +28,14 @@ pub struct Request {
     pub site: Site,
     pub capability: String,
     pub args: Map,
+}
+
+/// At the workspace, for a step or at the run's end.
+#[derive(Debug)]
+pub struct Look {
+    pub site: Option<Site>,
+    /// What has changed is told from the first of these that differs.
+    pub trees: Vec<String>,
 }
 
 pub fn next(run: &Run, now: Timestamp) -> Next {
@@ -46,7 +56,14 @@ pub fn next(run: &Run, now: Timestamp) -> Next {
             }
         }
     };
-    event.map_or(Next::Wait, Next::Record)
+    match event {
+        Some(Event::RunFinished { .. })
+            if run.start.places.is_watched && run.last_sight.is_none() && !run.path.is_empty() =>
+        {
+            Next::Look(Look { site: None, trees: Vec::new() })
+        }
+        event => event.map_or(Next::Wait, Next::Record),
+    }
 }
 
 pub(crate) fn begin(run: &Run) -> Option<Event> {

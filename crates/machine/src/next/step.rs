@@ -1,7 +1,5 @@
 //! One step's progress: beginning it, running its bodies, finishing it and failing it.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde_json::json;
 use troth_plan::{
@@ -18,8 +16,6 @@ use crate::{
     scope::StrandScope,
     strand::{Bodies, State, Strand},
 };
-
-const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
 /// A strand at a step.
 pub(crate) struct At<'a> {
@@ -104,6 +100,9 @@ impl<'a> At<'a> {
                     "the run is past its limit of {most} steps (`limits.steps`)"
                 ))));
             }
+        }
+        if let Some(look) = self.check_facts()? {
+            return Ok(Next::Look(look));
         }
         Ok(Next::Record(match &self.step.kind {
             StepKind::Set => self.finish(self.scope, Map::new())?,
@@ -347,9 +346,7 @@ impl<'a> At<'a> {
         if has_attempts && !is_safe {
             failure.message += "; it may have taken effect, so it is not retried";
         } else if has_attempts {
-            let doubled =
-                effect.retry.backoff.saturating_mul(2u32.saturating_pow(history.failures));
-            let delay = doubled.min(LONGEST_BACKOFF.max(effect.retry.backoff));
+            let delay = effect.retry.delay_after(history.failures + 1);
             return self.failed(
                 failure,
                 Recovery::Retry { at: crate::after(self.now, delay) },

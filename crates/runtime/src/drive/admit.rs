@@ -5,7 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use troth_gate::{Admission, Circumstances, Permit};
 use troth_machine::{Call, Event, Principal, Request, Run, Site, Verdict};
-use troth_plan::{Effect, EffectKind, Map, RateLimit, RunId, builtin, limits, suggest, value};
+use troth_plan::{
+    Class, Effect, EffectKind, Map, RateLimit, RunId, builtin, limits, suggest, value,
+};
 
 use super::{Runtime, Turn};
 use crate::{Journal, Result, home, token};
@@ -141,11 +143,16 @@ impl Runtime {
                 Some(_) if call.capability == builtin::ASK && occasion == Occasion::Attached => {
                     None
                 }
-                Some(_) => outside_tools(effect, &call.capability),
+                Some(_) => outside_tools(effect, &call.capability).or_else(|| {
+                    let acts =
+                        capability.is_some_and(|each| each.class != Class::Read) && !call.continues;
+                    acts.then(|| run.stale_fact(site, |trees| self.look(run, trees))).flatten()
+                }),
                 None => token::refusal(&self.ledger, run, &call.capability)?,
             },
             calls_left: run.allowance().calls.get(&call.capability).copied(),
             is_approved: run.is_approved(site, call),
+            is_untrusted: run.is_untrusted(site),
             principal: principal.clone(),
         };
         let spend = |RateLimit { calls, per }| {

@@ -31,6 +31,11 @@ pub trait Effects: Send + Sync {
         false
     }
 
+    /// Whether its steps work on real files.
+    fn has_files(&self) -> bool {
+        false
+    }
+
     /// May move a new run to a workspace of its own, which need not exist yet.
     fn choose_workspace(
         &self,

@@ -79,7 +79,7 @@ impl Turn<'_> {
         acts: &[Act],
     ) -> Vec<(Call, Verdict)> {
         let (policy, mut left) = (self.runtime.policies.of(run), run.allowance().calls);
-        let mut seen = std::collections::HashSet::new();
+        let (mut seen, is_untrusted) = (std::collections::HashSet::new(), run.is_untrusted(site));
         let rule = |act: &Act| {
             let mut call = self.call_of(act, doer, run.sandbox(site));
             let is_counted = doer.agent.is_some() || act.action != builtin::HOST_RUN;
@@ -98,6 +98,7 @@ impl Turn<'_> {
                     .or(unknowable),
                 calls_left: left.map(|left| std::mem::replace(left, left.saturating_sub(1))),
                 is_approved: run.is_approved(site, &call),
+                is_untrusted,
             };
             let action = run.definition.project.inner_action(act.action);
             let Ok(admission) =

@@ -4,6 +4,7 @@ mod admit;
 mod begin;
 mod children;
 mod effects;
+mod facts;
 mod flight;
 mod inner;
 mod people;

@@ -95,11 +95,16 @@ impl Runtime {
     /// Records a message for the agents that are at work in a run or below it, or else for the next. Says whether any is.
     pub fn tell(&self, id: &RunId, text: &str) -> Result<bool> {
         let family = self.live_family(id)?;
-        let has_agents =
-            |run: &&Run| run.definition.plan.effects().any(|effect| effect.agent().is_some());
+
         let mut hearers = Vec::from_iter(family.iter().filter(|run| run.has_agent_at_work()));
         let is_at_work = !hearers.is_empty();
-        hearers.extend(family.iter().find(has_agents).filter(|_| !is_at_work));
+        let may_start_one =
+            |run: &&Run| run.definition.reachable_plans().iter().any(|plan| plan.has_agents());
+        let next = family
+            .iter()
+            .find(|run| run.definition.plan.has_agents())
+            .or_else(|| family.iter().rfind(may_start_one));
+        hearers.extend(next.filter(|_| !is_at_work));
         if hearers.is_empty() {
             let status = self.ledger.entry(id)?.status;
             return Err(if status.is_final() {

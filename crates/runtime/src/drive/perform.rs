@@ -123,12 +123,14 @@ impl Turn<'_> {
         };
         let failed =
             |kind: FailureKind, message: String| (kind.in_doubt(&message).into(), Some(message));
-        let (mut outcome, mut trace) = catch_panic(invoke).unwrap_or_else(|bug| {
+        let (invoked, tree) = self.witness(&site, &call, &kind, || catch_panic(invoke));
+        let (mut outcome, mut trace) = invoked.unwrap_or_else(|bug| {
             let (outcome, error) = failed(FailureKind::Bug, self.secrets.mask(&bug).into_owned());
             Ok((outcome, Trace { error, ..Trace::default() }))
         })?;
         (trace.call, trace.millis) = (seq, began.elapsed().as_millis() as u64);
-        (trace.warnings, trace.evidence) = (warnings.take(), evidence.into_inner());
+        (trace.warnings, trace.evidence, trace.tree) =
+            (warnings.take(), evidence.into_inner(), tree);
         if let Outcome::Done(output) = &outcome
             && (is_direct || call.agent.is_some())
         {
@@ -153,6 +155,8 @@ impl Turn<'_> {
                 self.purse.pay(&site, Spender::Child(child.id.clone()), missed);
             }
             if !matches!(outcome, Outcome::Suspended { .. }) {
+                trace.provenance =
+                    self.inspect(Run::has_provenance).then(|| child.provenance_for_parent());
                 (trace.wait_left, trace.inner) = (child.wait_left_above(), child.used);
             }
         }

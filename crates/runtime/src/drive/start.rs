@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use serde_json::json;
 use troth_analysis::Workflow;
 use troth_ledger::Blob;
-use troth_machine::{Allowance, Caller, Command, DecisionNote, Places, Principal, Run, Start};
+use troth_machine::{
+    Allowance, Caller, Command, DecisionNote, Message, Places, Principal, Provenance, Run, Start,
+};
 use troth_plan::{Map, RunId};
 
 use super::Runtime;
@@ -49,6 +51,8 @@ pub struct Origin {
     pub allowance: Allowance,
     pub decisions: Vec<DecisionNote>,
     pub takeover: Option<Takeover>,
+    pub provenance: Provenance,
+    pub messages: Vec<Message>,
 }
 
 impl Runtime {
@@ -90,6 +94,10 @@ impl Runtime {
             dir: home::exact_text(&self.ledger.home.run_files(&id))?,
             worktree: None,
             above: origin.above.as_ref().and_then(Places::working_copy),
+            is_watched: definition.plan.workspace.is_some()
+                || definition.requires_facts()
+                || definition.asks_for_receipts()
+                || origin.above.as_ref().is_some_and(|above| above.is_watched),
             is_sandboxed: definition.has_sandbox()
                 || origin.above.is_some_and(|above| above.is_sandboxed),
         };
@@ -107,7 +115,9 @@ impl Runtime {
             }
             None => {}
         }
+        let mut provenance = origin.provenance;
         let retry = origin.takeover.map(|mut takeover| {
+            provenance = takeover.provenance_with(std::mem::take(&mut provenance));
             takeover.follow(&places);
             variables = takeover.variables;
             takeover.inheritance
@@ -124,6 +134,8 @@ impl Runtime {
             allowance: origin.allowance,
             decisions: origin.decisions,
             retry,
+            provenance,
+            messages: origin.messages,
         };
         Ok(Started::new(Journal::begin(&self.ledger, id, definition.clone(), start, pinned)?, lock))
     }

@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use troth_gate::Secrets;
 use troth_machine::{
-    Caller, Command, Event, FailureKind, Next, Outcome, Request, Run, Status, Trace, Via, next,
+    Caller, Command, Event, FailureKind, Look, Next, Outcome, Request, Run, Status, Trace, Via,
+    next,
 };
 use troth_plan::builtin;
 use troth_sys::{Bounds, Stop, wake::Waiter};
@@ -199,6 +200,10 @@ impl<'e> Turn<'e> {
                 }
                 Next::Call(request) => {
                     self.admit_step(journal, request).map(|launch| launches.extend(launch))
+                }
+                Next::Look(Look { site, trees }) => {
+                    let sight = self.runtime.look(run, &trees);
+                    journal.record(Event::TreeSeen { before: site, sight }, now)
                 }
                 Next::Wait => break Pause::NothingToDo,
             };

@@ -10,7 +10,7 @@ use troth_plan::{RunId, Value};
 use troth_sys::{Halt, OnDrop, Stop, wake::Waiter};
 
 use super::Services;
-use crate::{Error, Origin, Performing, Result, Runtime, Started, retry::Takeover};
+use crate::{Error, Ledger, Origin, Performing, Result, Runtime, Started, retry::Takeover};
 
 const FIRST_COMMIT_WITHIN: Duration = Duration::from_millis(20);
 
@@ -84,6 +84,12 @@ impl ChildRun<'_> {
                 root: Some(parent.start.places.root.clone().into()),
                 above: Some(parent.start.places.clone()),
                 allowance: parent.allowance(),
+                messages: if self.at.call.is_own() {
+                    parent.messages(self.at.site).0.to_vec()
+                } else {
+                    Vec::new()
+                },
+                provenance: parent.provenance_for_child(self.at.site, self.at.call),
                 ..Origin::default()
             };
             (runtime.ledger.pinned(&parent.start), origin)
@@ -161,6 +167,35 @@ impl ChildRun<'_> {
         }
         cancelled
     }
+}
+
+/// The one that is asked for, or else the last to have finished.
+pub(super) fn finished(
+    ledger: &Ledger,
+    parent: &RunId,
+    children: &[RunId],
+    asked: Option<&str>,
+) -> Result<Result<RunId, String>> {
+    let mut children = children.to_vec();
+    // A retry goes on behind the children of the runs before it.
+    let mut earlier = ledger.opening(parent)?.start.retry.map(|retry| retry.of);
+    while let Some(run) = earlier.take().map(|id| ledger.run(&id)).transpose()? {
+        children.extend(run.children);
+        earlier = run.start.retry.map(|retry| retry.of);
+    }
+    let mut entries = Vec::new();
+    for child in children.iter().filter(|child| asked.is_none_or(|asked| asked == child.as_str())) {
+        entries.extend(ledger.store.run(child)?.filter(|entry| entry.status.is_final()));
+    }
+    Ok(entries.into_iter().max_by_key(|entry| entry.updated_at).map(|entry| entry.id).ok_or_else(
+        || match asked {
+            Some(asked) => format!(
+                "{} is no child of this run that has finished",
+                troth_plan::value::preview(&asked.into())
+            ),
+            None => "no child of this run has finished".to_owned(),
+        },
+    ))
 }
 
 fn outcome(child: Run, halt: Option<Halt>) -> Result<Outcome> {

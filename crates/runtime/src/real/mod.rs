@@ -12,8 +12,8 @@ use std::{path::Path, sync::Arc};
 use jiff::Timestamp;
 use troth_drivers::{command::CommandDriver, mcp::Servers};
 use troth_gate::Permit;
-use troth_machine::{Call, Caller, DecisionNote, Outcome, Places, Principal, Run};
-use troth_plan::{Capability, Definition, EffectKind, Map, Value, builtin};
+use troth_machine::{Call, Caller, DecisionNote, FailureKind, Outcome, Places, Principal, Run};
+use troth_plan::{Capability, Definition, EffectKind, Map, RunId, Value, builtin};
 use troth_sys::wake::Waiter;
 use troth_worktree as worktree;
 
@@ -42,6 +42,9 @@ pub trait Services: Send + Sync {
         args: Map,
         key: &str,
     ) -> Result<Outcome>;
+
+    /// `core.receipt`
+    fn receipt(&self, ledger: &Ledger, child: &RunId) -> Result<Outcome>;
 
     fn run_ended(&self, runtime: &Runtime, run: &Run, observer: &dyn Observer) -> Result<()>;
 
@@ -140,12 +143,29 @@ impl Effects for Real {
                     at.setting.idempotency_key,
                 )
             }),
+            (EffectKind::Call, builtin::RECEIPT) if capability.is_built_in() => {
+                driver("builtin", move |permit| {
+                    let (parent, children) = at.inspect(|run| {
+                        (run.id.clone(), Vec::from_iter(run.children.iter().cloned()))
+                    });
+                    let asked = permit.args().get("run").and_then(Value::as_str);
+                    let ledger = &at.turn.runtime.ledger;
+                    match child::finished(ledger, &parent, &children, asked)? {
+                        Ok(child) => self.services.receipt(ledger, &child),
+                        Err(message) => Ok(FailureKind::Evaluation.failure(message).into()),
+                    }
+                })
+            }
             (EffectKind::Call, _) => return capability::drivers(capability, self, at),
         }])
     }
 
     fn is_instant(&self, call: &Call) -> bool {
         call.capability == builtin::ECHO
+    }
+
+    fn has_files(&self) -> bool {
+        true
     }
 
     fn has_editor(&self) -> bool {

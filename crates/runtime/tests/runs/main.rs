@@ -7,6 +7,8 @@ mod doubt;
 mod drivers;
 mod faults;
 mod gate;
+mod generated;
+mod proofs;
 mod questions;
 mod sandbox;
 mod sandboxed_git;

@@ -26,6 +26,10 @@ impl Services for NoServices {
         unreachable!("no workflow here proposes a decision")
     }
 
+    fn receipt(&self, _: &Ledger, _: &RunId) -> Result<Outcome> {
+        unreachable!("no workflow here asks for a receipt")
+    }
+
     fn run_ended(&self, _: &Runtime, _: &Run, _: &dyn Observer) -> Result<()> {
         Ok(())
     }
@@ -155,8 +159,19 @@ pub(crate) trait Runs {
     /// Of the run and its children.
     #[track_caller]
     fn assert_audit_passes(&self, run: &Value) {
+        self.audit_of(&id(run).into());
+    }
+
+    #[track_caller]
+    fn audit_of(&self, run: &RunId) -> troth_audit::Report {
+        let report = troth_audit::run::audit(&self.evidence(run), &[]);
+        assert_eq!(report.verdict(), Verdict::Pass, "{report:#?}");
+        report
+    }
+
+    fn evidence(&self, run: &RunId) -> Vec<RunEvidence> {
         let (ledger, mut pending, mut runs) =
-            (self.runtime().ledger, vec![RunId::from(id(run))], Vec::new());
+            (self.runtime().ledger, vec![run.clone()], Vec::new());
         while let Some(id) = pending.pop() {
             let (run, records) = (ledger.run(&id).unwrap(), ledger.records(&id).unwrap());
             pending.extend(run.children.into_iter().filter(|child| ledger.has(child).unwrap()));
@@ -168,8 +183,7 @@ pub(crate) trait Runs {
                 newer: None,
             });
         }
-        let report = troth_audit::run::audit(&runs, &[]);
-        assert_eq!(report.verdict(), Verdict::Pass, "{report:#?}");
+        runs
     }
 }
 

@@ -181,6 +181,12 @@ impl Listener {
                 .as_ref()
                 .map(|key| evaluate("key", key))
                 .transpose()?
+                .map(|key| {
+                    value::check_digits(&key)
+                        .map(|()| key)
+                        .map_err(|problem| refused(format!("its `key` {problem}")))
+                })
+                .transpose()?
                 .map(|key| secrets.mask(&value::text(&key)).into_owned());
             if text.as_ref().is_some_and(|text| {
                 ["", "null"].contains(&text.as_str()) || text.len() > LONGEST_KEY

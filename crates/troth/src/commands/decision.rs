@@ -40,8 +40,16 @@ pub(crate) enum Decision {
 
 #[derive(clap::Args)]
 pub(crate) struct Diff {
+    /// The old version, or with `--against` the workflow
     old: PathBuf,
-    new: PathBuf,
+    #[arg(required_unless_present = "against", conflicts_with = "against")]
+    new: Option<PathBuf>,
+    /// Compare the workflow, with its project and policy, to what this git revision has
+    #[arg(long, value_name = "REVISION")]
+    against: Option<String>,
+    /// Exit 1 if the change widens what the workflow may do
+    #[arg(long)]
+    no_widening: bool,
     /// A name or a path that must not be mentioned any more
     #[arg(long, value_name = "TEXT")]
     forbid: Vec<String>,
@@ -152,7 +160,15 @@ impl Diff {
             expected_reads,
             ..Proof::default()
         };
-        let receipt = decisions::diff(&self.old, &self.new, &proof)?;
+        let receipt = match &self.new {
+            Some(new) => decisions::diff(&self.old, new, &proof, self.no_widening)?,
+            None => decisions::diff_with_revision(
+                &self.against.unwrap_or_default(),
+                &self.old,
+                &proof,
+                self.no_widening,
+            )?,
+        };
         console.answer(&receipt, render::decision::receipt)?;
         Ok(Exit::yes_if(receipt.passed))
     }

@@ -12,6 +12,7 @@ mod look;
 mod mcp;
 mod one_off;
 mod policy;
+mod proofs;
 mod run;
 mod serve;
 mod test;
@@ -41,6 +42,8 @@ pub(crate) enum Command {
     Init(init::Init),
     /// Find what is wrong with workflows, without running them
     Check(check::Check),
+    /// Say what a workflow may do at worst, on any path
+    Bounds(proofs::Bounds),
     /// Draw a workflow's activities and routes
     Graph(check::Graph),
     /// Print the JSON Schema of a file format
@@ -116,7 +119,10 @@ pub(crate) enum Command {
     Audit(audit::Audit),
     /// Write a run's evidence as one signed bundle
     Export(audit::Export),
-    /// Print the public key that verifies bundles and lane evidence
+    /// Sign what a run has proved of its last tree, or verify that
+    #[command(subcommand)]
+    Receipt(proofs::Receipt),
+    /// Print the public key that verifies bundles, receipts and lane evidence
     Key,
     /// Summarise an agent's transcript
     Transcript(audit::Transcript),
@@ -139,6 +145,8 @@ impl Command {
             Self::Init(command) => command.run(console),
 
             Self::Check(command) => command.run(console),
+            Self::Bounds(command) => command.run(console),
+            Self::Receipt(command) => command.run(console),
             Self::Graph(command) => command.run(console),
             Self::Schema(command) => command.run(console),
             Self::Test(command) => command.run(console),

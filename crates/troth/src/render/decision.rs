@@ -92,6 +92,7 @@ pub(crate) fn receipt(receipt: &Receipt) -> String {
     if receipt.changes.is_empty() && receipt.old_digest != receipt.new_digest {
         text += "  the files or their names differ, but not in a contract, a step or a route\n";
     }
+    receipt.widens.iter().for_each(|each| _ = writeln!(text, "  widens: {}", each.message));
     receipt.issues.iter().for_each(|issue| _ = writeln!(text, "  ✗ {issue}"));
     text + if receipt.passed { "passed" } else { "not passed" }
 }

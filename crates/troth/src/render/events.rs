@@ -63,6 +63,12 @@ fn describe(event: &Event, action: &str) -> String {
         Event::RunStarted(start) => started(start),
         Event::RunResumed => "resumed".to_owned(),
         Event::RunQueued { reason } => format!("waits for a slot, since {reason}"),
+        Event::TreeSeen { sight: troth_machine::Sight::Tree { id, .. }, .. } => {
+            format!("the workspace has the tree {}", value::clip(id, 64))
+        }
+        Event::TreeSeen { sight: troth_machine::Sight::Fault(cause), .. } => {
+            format!("the workspace has no git tree: {cause}")
+        }
         Event::RunAdmitted => "has a slot".to_owned(),
         Event::MessageSent { text } => text.clone(),
         Event::StepParked { setback: Some(SetbackKind::Message), .. } => {

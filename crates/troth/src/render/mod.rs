@@ -5,6 +5,7 @@ pub(crate) mod audit;
 pub(crate) mod decision;
 pub(crate) mod events;
 pub(crate) mod findings;
+pub(crate) mod proofs;
 pub(crate) mod run;
 pub(crate) mod sarif;
 pub(crate) mod work;

@@ -83,6 +83,8 @@ fn no_route_but_the_health_ones_opens_without_a_person_s_live_token() {
         for (token, refusal) in strangers {
             let expected = match path {
                 "/health" | "/ready" => 200,
+                // A signature stands in for a token there.
+                "/hooks/{hook}" => 404,
                 "/mcp" if [&step, &editor].iter().any(|own| *own == token) => continue,
                 _ => refusal,
             };
@@ -98,7 +100,7 @@ fn no_route_but_the_health_ones_opens_without_a_person_s_live_token() {
 
     let list = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" }).to_string();
     let tools: Value = serde_json::from_str(&site.send(&step, "POST /mcp", &[], &list).1).unwrap();
-    assert_eq!(each(&tools["result"]["tools"], "name"), ["call", "expand", "submit"]);
+    assert_eq!(each(&tools["result"]["tools"], "name"), ["call", "expand", "submit", "give_up"]);
     site.api(200, &format!("POST /runs/{}/cancel", id(&run)), json!({}));
     site.once(&run, "cancelled");
     assert_eq!(site.send(&step, "POST /mcp", &[], &list).0, 401);

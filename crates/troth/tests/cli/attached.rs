@@ -93,7 +93,7 @@ fn the_official_sdks_drive_a_whole_run_in_both_revisions_and_transports() {
         .json();
         assert_eq!(
             [&seen["revision"], &seen["tools"], &seen["outputs"]],
-            [&json!(revision), &json!(7), &json!({ "summary": "s" })]
+            [&json!(revision), &json!(8), &json!({ "summary": "s" })]
         );
         assert_eq!(
             [&seen["answered"][0]["option"], &seen["answered"][0]["set"]],

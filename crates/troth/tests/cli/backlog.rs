@@ -29,6 +29,7 @@ fn the_guide_leads_from_an_archive_to_pull_requests_on_gitea() {
         .into_iter()
         .for_each(|part| assert_has(seen["follow"].clone(), part));
     assert_eq!((&seen["told"], &seen["audits"]), (&json!(true), &json!(vec!["pass"; 6])));
+    assert_eq!(seen["receipts"], json!([0, 0, 0, 0]));
 
     let mut branches =
         Vec::from_iter(items(&seen["pulls"]).iter().map(|pull| text(&pull["head"]["ref"])));

@@ -119,7 +119,9 @@ fn every_command_and_flag_that_the_docs_name_exists() {
             .filter(|mention| seen.insert(mention.to_string()))
         {
             let words: Vec<_> = mention.split([' ', '[', ']']).collect();
-            let depth = if ["decision", "lane", "ledger", "policy", "token"].contains(&words[0]) {
+            let depth = if ["decision", "lane", "ledger", "policy", "receipt", "token"]
+                .contains(&words[0])
+            {
                 words.len().min(2)
             } else {
                 1

@@ -31,6 +31,7 @@ mod night;
 mod ordinary_files;
 mod processes;
 mod prompts;
+mod proofs;
 mod questions;
 
 mod real_work;

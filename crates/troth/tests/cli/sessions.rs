@@ -47,7 +47,10 @@ fn only_an_unfinished_session_may_have_completed_nothing() {
     let project = corpus().file("session.json", &session.to_string());
     let audit = ["audit", "--session", "session.json", "--corpus", "corpus"];
     project.troth(&audit).exits(1).says("no_progress");
-    project.troth(&[&audit[..], &["--unfinished"]].concat()).exits(0);
+    project
+        .troth(&[&audit[..], &["--unfinished"]].concat())
+        .exits(3)
+        .says("nothing could be checked");
 }
 
 #[test]

@@ -154,3 +154,54 @@ fn a_failed_run_s_work_is_merged_or_removed_only_when_that_is_asked() {
     project.troth(&["clean", "--unmerged"]).exits(0);
     assert_eq!(traces(&project), ("refs/heads/main".to_owned(), 1));
 }
+
+#[test]
+fn a_copy_is_work_once_it_is_edited() {
+    let project = working("{ copy: [config] }", "echo fixed > config/app; echo new > config/new");
+    project.write("config/app", "old");
+    project.commit("settings");
+    project.write("config/local", "mine");
+    assert_eq!(each(&project.run(0)["changes"]["files"], "path"), ["config/app", "config/new"]);
+}
+
+#[test]
+fn a_repository_that_a_run_made_is_neither_merged_nor_cleaned_away() {
+    for more in [
+        "true",
+        "git add .; git commit -qm w",
+        "git add .; git commit -qm w; cd ..; git add lib; git commit -qm l",
+    ] {
+        let project =
+            working("worktree", &format!("git init -q lib; cd lib; echo work > w; {more}"));
+        assert_eq!(project.run(0)["changes"]["edited_submodules"], json!(["lib"]));
+        project.troth(&["merge", "last"]).exits(1).says("`lib`");
+        assert_eq!(project.json(0, &["clean"])["removed"], json!([]));
+    }
+}
+
+#[test]
+fn a_worktree_whose_maker_was_killed_is_cleaned_away() {
+    let project =
+        working("{ branch: b, setup: [[sh, -c, 'touch $TROTH_HOME/begun; sleep 100']] }", "true");
+    let before = traces(&project);
+    let run = Running(project.program(TROTH).args(["run", FLOW]).spawn().ok());
+    eventually("its set-up begins", || project.home.join("begun").exists());
+    project.troth(&["clean"]).exits(0);
+    assert_ne!(traces(&project), before);
+    drop(run);
+    project.troth(&["clean"]).exits(0);
+    assert_eq!(traces(&project), before);
+}
+
+#[test]
+fn a_check_may_leave_a_server_behind_and_a_retry_has_new_attempts() {
+    let project = Project::new()
+        .file("troth.yaml", "agents: { default: { command: [sh, -c, 'echo >> n'] } }");
+    project.commit("first");
+    let check = "sleep 1000 & test $(wc -l < n) -ge 3";
+    project
+        .troth(&["do", "Count.", "--sandbox", "none", "--attempts", "2", "--check", check])
+        .exits(1)
+        .says("after attempt 2");
+    assert_eq!(project.json(0, &["retry", "last"])["variables"]["attempts"], 1);
+}

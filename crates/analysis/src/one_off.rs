@@ -31,6 +31,8 @@ pub struct Written {
 }
 
 impl OneOff {
+    pub const ATTEMPTS: u32 = 5;
+
     pub fn write(&self, root: &Path) -> Result<Written> {
         let text = match read_text(&root.join(PROJECT_FILE)) {
             Err(error) if error.is_not_found() => String::new(),

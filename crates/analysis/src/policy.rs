@@ -27,10 +27,10 @@ pub fn read(snapshot: &mut Snapshot, project: &Project) -> (Policy, Vec<Finding>
 }
 
 /// A file that could be the policy of the project at `root`.
-pub fn candidate(root: &Path, file: &Path) -> Result<Policy> {
+pub fn candidate(root: &Path, name: &str, text: String) -> Result<Policy> {
     // In brackets, so that it takes the place of no file of the project.
-    let name = format!("({})", file.file_name().unwrap_or_default().display());
-    let mut snapshot = Snapshot::live(root).with([(name.clone(), snapshot::read_text(file)?)]);
+    let name = format!("({name})");
+    let mut snapshot = Snapshot::live(root).with([(name.clone(), text)]);
     let project = troth_load::project(&mut snapshot)?.definition.project;
     let (policy, findings) = Policy::new(&project, Some(&*snapshot.read(&name)?));
     let examined = Examined::new(&snapshot, findings);

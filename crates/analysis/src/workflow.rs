@@ -6,7 +6,7 @@ use troth_check::Checked;
 use troth_gate::Policy;
 use troth_load::{Loaded, Pinned, Snapshot, snapshot};
 use troth_plan::{Definition, Digest, Rule};
-use troth_proof::bounds::Bounds;
+use troth_proof::{Inherited, bounds::Bounds};
 
 use crate::{Examined, Result, files, lanes, policy};
 
@@ -78,6 +78,18 @@ impl Workflow {
         let policy =
             self.policy.as_ref().filter(|_| is_sound).ok_or_else(|| self.examined.clone())?;
         Ok(Bounds::of(&self.definition, policy))
+    }
+
+    /// A pinned one cannot have been edited.
+    pub fn check_retry<'a>(&'a self, inherited: &Inherited<'a>) -> Result<()> {
+        let findings = Vec::from_iter(self.policy.iter().flat_map(|policy| {
+            troth_proof::findings_of_retry(&self.definition, policy, inherited)
+        }));
+        if findings.is_empty() {
+            Ok(())
+        } else {
+            Err(Examined { findings, ..self.examined.clone() }.into())
+        }
     }
 
     /// What a run of it would pin.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use troth_plan::{
     Activity, Definition, Map, Plan, SourceFile, Sources, Span, StepKind, Value, all_steps, value,
@@ -21,7 +22,8 @@ pub struct Version<'a> {
 }
 
 /// The JSON keys here are a promise.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Comparison")]
 pub struct Receipt {
     pub passed: bool,
     pub old_digest: troth_plan::Digest,
@@ -36,7 +38,8 @@ pub struct Receipt {
     pub issues: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Difference")]
 pub struct Change {
     pub activity: Option<String>,
     /// Where the part is a key of this step.
@@ -46,14 +49,14 @@ pub struct Change {
     pub after: Option<String>,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Reference {
     pub file: String,
     pub line: usize,
     pub name: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Mismatch {
     pub activity: String,
     pub expected: BTreeSet<String>,

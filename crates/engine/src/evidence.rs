@@ -30,6 +30,7 @@ pub struct Dialogue {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct LaneEvidence {
+    pub step: Option<String>,
     pub evidence_dir: PathBuf,
     pub evidence: Evidence,
     pub verification: Verification,
@@ -51,7 +52,7 @@ pub fn dialogue(ledger: &Ledger, run: &RunId, number: usize, from: usize) -> Res
 
 /// Oldest first.
 pub fn lanes(ledger: &Ledger, run: &RunId) -> Result<Vec<LaneEvidence>> {
-    ledger.entry(run)?;
+    let seals = timeline::of(ledger, run)?.seals;
     shared_files::fetch(ledger, run)?;
     let mut lanes = Vec::new();
     for entry in ledger.home.run_files(run).read_dir().into_iter().flatten().flatten() {
@@ -60,7 +61,16 @@ pub fn lanes(ledger: &Ledger, run: &RunId) -> Result<Vec<LaneEvidence>> {
         let verification = lanes::verify(&ledger.home, &folder, None)?;
         let intact = evidence.phases.iter().filter(|_| verification.problems.is_empty());
         let logs = intact.map(|phase| tail(&folder, &phase.log).unwrap_or_default()).collect();
-        lanes.push(LaneEvidence { evidence_dir: folder, evidence, verification, logs });
+        let step = seals.iter().find(|(_, file)| {
+            Path::new(&file.path).parent().is_some_and(|its| folder.ends_with(its))
+        });
+        lanes.push(LaneEvidence {
+            step: step.map(|(site, _)| site.label()),
+            evidence_dir: folder,
+            evidence,
+            verification,
+            logs,
+        });
     }
     lanes.sort_by_key(|lane| lane.evidence.started_at);
     Ok(lanes)

@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
 use troth_machine::Record;
-use troth_plan::RunId;
+use troth_plan::{RunId, Value, value};
 use troth_runtime::feed::{Feed, Remark};
 
-use crate::{Ledger, Result};
+use crate::{Ledger, Result, timeline::Timeline};
 
 /// Events that are read at a time.
 const PAGE: u64 = 4096;
@@ -125,4 +128,43 @@ impl Followed {
         }
         Ok(())
     }
+}
+
+/// Something that an agent or a command said or did, or a ruling on it. The JSON keys here are a promise.
+#[derive(Serialize, JsonSchema)]
+pub struct Moment {
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    pub step: String,
+    /// As for a remark, or `allowed`, `approved`, `denied` or `failed`.
+    pub voice: String,
+    pub tool: Option<String>,
+    pub text: String,
+}
+
+/// Oldest first. What is said on a worker stays there, and only the rulings are known.
+pub fn moments(ledger: &Ledger, run: &RunId, timeline: &Timeline) -> Vec<Moment> {
+    let said = Feed::of(&ledger.home, run).news().into_iter();
+    let mut all: Vec<_> = said
+        .map(|Remark { at, step, voice, tool, text, .. }| Moment { at, step, voice, tool, text })
+        .collect();
+    for ruling in timeline.rulings.iter().filter(|ruling| !ruling.is_own) {
+        let subject =
+            ["command", "path", "host"].into_iter().find_map(|key| ruling.args.get(key)?.as_str());
+        let subject =
+            subject.map_or_else(|| Value::from(ruling.args.clone()).to_string(), str::to_owned);
+        let why = String::from_iter(
+            ruling.denial.iter().chain(&ruling.error).map(|why| format!("\n{why}")),
+        );
+        let (voice, tool) = (ruling.word().to_owned(), Some(ruling.capability.clone()));
+        all.push(Moment {
+            at: ruling.at,
+            step: ruling.site.label(),
+            voice,
+            tool,
+            text: format!("{}{why}", value::clip(&subject, 400)),
+        });
+    }
+    all.sort_by_key(|moment| moment.at);
+    all
 }

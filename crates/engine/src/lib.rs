@@ -4,7 +4,7 @@
 //! Each module uses only those before it.
 
 pub mod doctor;
-pub mod follow;
+
 pub mod housekeeping;
 pub mod replay;
 pub mod timeline;
@@ -12,6 +12,7 @@ pub mod tokens;
 
 pub mod direct;
 pub mod evidence;
+pub mod follow;
 mod telemetry;
 pub mod testing;
 

@@ -6,10 +6,11 @@ use serde::Serialize;
 use serde_json::json;
 pub use troth_ledger::RunFilter;
 use troth_machine::{Principal, Record, Source, Status};
-use troth_plan::{Digest, Map, RunId, value};
+use troth_plan::{Digest, Map, QuestionId, RunId, value};
 use troth_runtime::{
     budget,
-    report::{QuestionReport, is_interrupted},
+    feed::Feed,
+    report::{QuestionReport, is_interrupted, millis_worked},
 };
 
 use crate::{
@@ -75,19 +76,97 @@ pub fn event(seq: u64, Record { at, source, principal, event }: &Record) -> Even
 pub fn runs(ledger: &Ledger, filter: &RunFilter) -> Result<Vec<RunSummary>> {
     let unknown = budget::runs_of_unknown_cost(ledger)?;
     let summarise = |entry: troth_ledger::RunEntry| {
+        let interrupted = is_interrupted(ledger, &entry.id, entry.status, entry.head.length)?;
         Ok::<_, Error>(RunSummary {
-            interrupted: is_interrupted(ledger, &entry.id, entry.status, entry.head.length)?,
+            interrupted,
             cost_known: !unknown.contains(&entry.id),
             run: entry.id,
             workflow: entry.workflow,
             digest: entry.digest,
             status: entry.status,
             started_at: entry.started_at,
-            duration_ms: entry.worked.as_millis() as u64,
+            duration_ms: millis_worked(
+                entry.worked,
+                (entry.status == Status::Running && !interrupted).then_some(entry.updated_at),
+            ),
             cost_usd: entry.cost_usd,
         })
     };
     ledger.store.runs(filter)?.into_iter().map(summarise).collect()
+}
+
+/// What the index of runs cannot tell.
+#[derive(Default)]
+pub struct Search {
+    pub started_until: Option<Timestamp>,
+    /// In any letter case, in a run's id, workflow, inputs, error or reply.
+    pub text: String,
+}
+
+/// Up to the filter's `limit`, and the last run that was looked at, if there may be more.
+pub fn search(
+    ledger: &Ledger,
+    filter: &RunFilter,
+    search: &Search,
+) -> Result<(Vec<RunSummary>, Option<RunId>)> {
+    const MOST_READ: usize = 1000;
+    let (most, text) = (filter.limit.unwrap_or(u32::MAX - 1), search.text.trim().to_lowercase());
+    let has = |part: &str| part.to_lowercase().contains(&text);
+    let mentions = |run: troth_machine::Run| {
+        let inputs = run
+            .start
+            .variables
+            .iter()
+            .filter(|(name, _)| run.definition.plan.inputs.contains_key(*name));
+        inputs.map(|(_, each)| value::text(each)).any(|each| has(&each))
+            || run.error.iter().chain(&run.reply).any(|each| has(each))
+    };
+    let (mut found, mut read, mut filter) =
+        (Vec::<RunSummary>::new(), 0, RunFilter { limit: Some(most + 1), ..filter.clone() });
+    loop {
+        let batch = runs(ledger, &filter)?;
+        let is_last = batch.len() <= most as usize;
+        for each in batch {
+            if read == MOST_READ {
+                return Ok((found, filter.before));
+            }
+            let is_in_time = search.started_until.is_none_or(|until| each.started_at <= until);
+            let is_named = has(&each.run) || has(&each.workflow);
+            read += usize::from(is_in_time && !is_named);
+            let is_wanted = is_in_time && (is_named || ledger.run(&each.run).is_ok_and(mentions));
+            if is_wanted && found.len() == most as usize {
+                return Ok((found, filter.before));
+            }
+            filter.before = Some(each.run.clone());
+            found.extend(is_wanted.then_some(each));
+        }
+        if is_last {
+            return Ok((found, None));
+        }
+    }
+}
+
+/// Why a question is no longer open, or `None` if it is.
+pub fn fate(ledger: &Ledger, question: &QuestionId) -> Result<Option<String>> {
+    let told = |by: &str, option: &str| Some(format!("{by} has answered this with `{option}`."));
+    let Some(run) = question.run().filter(|_| !Decision::is_id(question)) else {
+        let decision = decisions::find(ledger, question)?;
+        return Ok(match (decision.state, decision.answers.last()) {
+            (State::Pending, _) => None,
+            (State::Answered, Some(answer)) => told(&answer.by, &answer.option),
+            (state, _) => Some(format!("This decision is {state}.")),
+        });
+    };
+    if ledger.store.questions()?.iter().any(|open| open.question.id == *question) {
+        return Ok(None);
+    }
+    let answer = ledger.records(&run)?.into_iter().find_map(|record| match record.event {
+        troth_machine::Event::QuestionAnswered(answer) if answer.question == *question => {
+            told(&answer.by, &answer.option)
+        }
+        _ => None,
+    });
+    Ok(answer.or_else(|| Some("Its run has moved on without an answer.".to_owned())))
 }
 
 pub fn inbox(ledger: &Ledger) -> Result<Inbox> {
@@ -100,12 +179,9 @@ pub fn inbox(ledger: &Ledger) -> Result<Inbox> {
     Ok(Inbox { questions, unapplied: decisions::list(ledger, Some(State::Answered))?.len() })
 }
 
-/// Changes whenever the run's report would, and costs no reading of its events.
+/// Changes whenever the run does or says anything, and costs no reading of its events. A child may not be recorded yet.
 pub fn revision(ledger: &Ledger, run: &RunId) -> Result<String> {
-    let entry = ledger.entry(run)?;
-    Ok(format!(
-        "{}-{}",
-        entry.head.length,
-        is_interrupted(ledger, run, entry.status, entry.head.length)?
-    ))
+    let Some(entry) = ledger.store.run(run)? else { return Ok(String::new()) };
+    let is_interrupted = is_interrupted(ledger, run, entry.status, entry.head.length)?;
+    Ok(format!("{}-{is_interrupted}-{}", entry.head.length, Feed::of(&ledger.home, run).size()))
 }

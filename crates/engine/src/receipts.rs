@@ -10,8 +10,8 @@ use troth_analysis::Workflow;
 use troth_load::snapshot::read_text;
 use troth_machine::{Event, FailureKind, Outcome, Run, Sight};
 use troth_plan::{EffectKind, RunId, Step};
-use troth_receipt::{Audit, Demands, Fact, Refusal, Sandbox};
-pub use troth_receipt::{Receipt, Signed, Verification};
+use troth_receipt::{Audit, Fact, Refusal, Sandbox};
+pub use troth_receipt::{Demands, Receipt, Signed, Verification, verify as verify_text};
 use troth_sys::git::Git;
 
 use crate::{
@@ -50,6 +50,7 @@ pub fn create(ledger: &Ledger, id: &RunId) -> Result<Signed> {
             by: ground.by.clone(),
         })
     });
+    let fingerprint = run.definition.fingerprint();
     let receipt = Receipt {
         facts: facts.collect(),
         tree,
@@ -59,7 +60,8 @@ pub fn create(ledger: &Ledger, id: &RunId) -> Result<Signed> {
         workflow: troth_receipt::Workflow {
             name: run.start.workflow.clone(),
             digest: run.start.digest.clone(),
-            fingerprint: run.definition.fingerprint(),
+            earlier: conduct.fingerprints.into_iter().filter(|each| *each != fingerprint).collect(),
+            fingerprint,
         },
         policies: conduct.policies.into_iter().collect(),
         sandboxes: conduct.sandboxes,
@@ -78,6 +80,7 @@ pub fn create(ledger: &Ledger, id: &RunId) -> Result<Signed> {
 /// What a run did, with its children and the runs that it retries, whose work is in its tree too.
 struct Conduct {
     seen: BTreeSet<RunId>,
+    fingerprints: BTreeSet<troth_plan::Digest>,
     policies: BTreeSet<troth_plan::Digest>,
     sandboxes: Vec<Sandbox>,
     unsandboxed: BTreeSet<String>,
@@ -87,8 +90,8 @@ struct Conduct {
 
 impl Default for Conduct {
     fn default() -> Self {
-        let (seen, policies, sandboxes, unsandboxed, refused) = Default::default();
-        Self { seen, policies, sandboxes, unsandboxed, refused, cost_usd: Some(0.0) }
+        let (seen, fingerprints, policies, sandboxes, unsandboxed, refused) = Default::default();
+        Self { seen, fingerprints, policies, sandboxes, unsandboxed, refused, cost_usd: Some(0.0) }
     }
 }
 
@@ -96,6 +99,7 @@ impl Conduct {
     fn add(&mut self, ledger: &Ledger, run: &Run) -> Result<()> {
         self.cost_usd =
             self.cost_usd.filter(|_| run.is_cost_known()).map(|sum| sum + run.used.cost_usd);
+        self.fingerprints.insert(run.definition.fingerprint());
         self.add_calls(ledger, run)?;
         run.start.retry.iter().try_for_each(|retry| self.add(ledger, &ledger.run(&retry.of)?))
     }
@@ -156,17 +160,9 @@ pub(crate) fn by_call(ledger: &Ledger, child: &RunId) -> Result<Outcome> {
     }
 }
 
-/// `commit` is of the repository around the current folder. `workflow` is a digest, or a workflow's file.
-pub fn verify(
-    home: &Home,
-    file: &Path,
-    commit: &str,
-    key: Option<&Path>,
-    workflow: Option<&str>,
-    facts: &[String],
-) -> Result<Verification> {
-    let (text, (named, own)) = (read_text(file)?, home.trusted_keys(key)?);
-    let git = Git::new(".", []);
+/// The tree of a commit of the repository around `folder`.
+pub fn tree_of(folder: &Path, commit: &str) -> Result<String> {
+    let git = Git::new(folder, []);
     let resolve = |name: &str| {
         git.run(&[
             "--no-replace-objects",
@@ -179,10 +175,24 @@ pub fn verify(
     };
     let tree = resolve(&format!("{commit}^{{commit}}"))
         .and_then(|commit| resolve(&format!("{commit}^{{tree}}")));
-    let tree =
-        tree.map_err(|_| Error::Usage(format!("`{commit}` names no commit in a repository here")))?;
+    tree.map_err(|_| Error::Usage(format!("`{commit}` names no commit in a repository here")))
+}
+
+/// `workflow` is a digest, or a workflow's file.
+pub fn verify(
+    home: &Home,
+    file: &Path,
+    commit: &str,
+    key: Option<&Path>,
+    workflow: Option<&str>,
+    facts: &[String],
+) -> Result<Verification> {
+    let (text, (named, own)) = (read_text(file)?, home.trusted_keys(key)?);
+    let tree = tree_of(".".as_ref(), commit)?;
     let workflow = match workflow {
-        Some(file) if Path::new(file).is_file() => {
+        Some(file)
+            if !file.trim_start_matches("sha256:").bytes().all(|byte| byte.is_ascii_hexdigit()) =>
+        {
             Some(Workflow::open(file.as_ref())?.checked()?.definition().fingerprint().to_string())
         }
         digest => digest.map(str::to_owned),

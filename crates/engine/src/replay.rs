@@ -3,6 +3,7 @@
 use std::{convert::Infallible, path::Path};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use troth_gate::{Circumstances, Policy};
 use troth_ledger::RunFilter;
@@ -13,16 +14,18 @@ use troth_runtime::results::call_in;
 use crate::{Ledger, Result};
 
 /// The JSON keys here are a promise.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Replay {
     pub replayed: u64,
     pub changed: Vec<Change>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ChangedRuling")]
 pub struct Change {
     pub action: EffectId,
     pub run: RunId,
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub step: String,
     pub principal: String,
@@ -35,7 +38,8 @@ pub struct Change {
     pub call: Call,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
+#[derive(Clone, Copy, PartialEq, Serialize, strum::Display, JsonSchema)]
+#[schemars(rename = "ReplayedRuling")]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Ruling {
@@ -44,10 +48,15 @@ pub enum Ruling {
     Denied,
 }
 
-/// Of the project around the current folder, oldest first, with its roles as they are now.
-pub fn replay(ledger: &Ledger, file: &Path, since: Timestamp) -> Result<Replay> {
-    let root = troth_analysis::current_project()?;
-    let (policy, mut replay) = (troth_analysis::policy::candidate(&root, file)?, Replay::default());
+/// Of the project at `root`, oldest first, with its roles as they are now. The policy is a name and a text.
+pub fn replay(
+    ledger: &Ledger,
+    root: &Path,
+    (name, text): (&str, String),
+    since: Timestamp,
+) -> Result<Replay> {
+    let (policy, mut replay) =
+        (troth_analysis::policy::candidate(root, name, text)?, Replay::default());
     let entries =
         ledger.store.runs(&RunFilter { includes_unlisted: true, ..RunFilter::default() })?;
     for entry in entries.iter().rev().filter(|entry| entry.updated_at >= since) {

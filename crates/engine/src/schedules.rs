@@ -32,6 +32,18 @@ impl Storable for Slot {
     }
 }
 
+/// While it stands, each slot of the schedule is skipped. A stored format, whose JSON keys are also a promise.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Pause {
+    pub by: String,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+}
+
+impl Storable for Pause {
+    const KIND: &str = "schedule pause";
+}
+
 /// The JSON keys here are a promise.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Schedule")]
@@ -40,6 +52,7 @@ pub struct ScheduleReport {
     pub file: String,
     pub cron: String,
     pub timezone: String,
+    pub paused: Option<Pause>,
     #[schemars(with = "Vec<String>")]
     pub next: Vec<Timestamp>,
     /// The latest, newest first.
@@ -50,6 +63,25 @@ pub fn timetable(schedule: &Schedule) -> Result<Timetable> {
     Timetable::zone(&schedule.timezone)
         .and_then(|zone| Timetable::new(&schedule.cron, zone))
         .map_err(Error::Setup)
+}
+
+pub fn pause_of(ledger: &Ledger, file: &str) -> Result<Option<Pause>> {
+    Ok(Stored::find(ledger, file)?.map(|stored| stored.value))
+}
+
+/// Pauses the workflow's schedule in a person's name, or with none resumes it.
+pub fn set_pause(ledger: &Ledger, workflow: &Workflow, by: Option<&str>) -> Result<ScheduleReport> {
+    let (file, plan) = (path_text(&workflow.file()), &workflow.definition.plan);
+    let none = || Error::Denied(format!("`{}` has no schedule", plan.name));
+    plan.schedule.as_ref().ok_or_else(none)?;
+    match by {
+        Some(by) => Stored::new(file, Pause { by: by.to_owned(), at: Timestamp::now() })
+            .save_once(ledger)?,
+        None => {
+            Stored::<Pause>::find(ledger, &file)?.map_or(Ok(()), |stored| stored.remove(ledger))?
+        }
+    }
+    report(ledger, workflow)?.ok_or_else(none)
 }
 
 pub fn report(ledger: &Ledger, workflow: &Workflow) -> Result<Option<ScheduleReport>> {
@@ -69,6 +101,7 @@ pub fn report(ledger: &Ledger, workflow: &Workflow) -> Result<Option<ScheduleRep
         .collect();
     Ok(Some(ScheduleReport {
         workflow: plan.name.clone(),
+        paused: pause_of(ledger, &file)?,
         file,
         cron: schedule.cron.clone(),
         timezone: schedule.timezone.clone(),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use troth_machine::{
     Answer, Call, Event, Record, Recovery, Site, Spender, StoredFile, Usage, Via, add_dollars,
 };
-use troth_plan::{EffectId, Map, QuestionId, RunId, Value, builtin};
+use troth_plan::{EffectId, Map, QuestionId, RunId, Target, Value, builtin};
 
 use crate::{Ledger, Result};
 
@@ -20,6 +20,9 @@ pub struct Timeline {
     pub rulings: Vec<Ruling>,
     pub answers: Vec<Answered>,
     pub transcripts: Vec<Transcript>,
+    /// The step behind each signed file of a lane.
+    #[serde(skip)]
+    pub seals: Vec<(Site, StoredFile)>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -44,6 +47,8 @@ pub struct StepSpan {
     pub ended_at: Option<Timestamp>,
     pub capability: Option<String>,
     pub error: Option<String>,
+    /// Each of its attempts that failed, even if it was handled or a later one succeeded.
+    pub failures: Vec<Failed>,
     pub child: Option<RunId>,
     pub agent: Option<AgentWork>,
     /// Its agent's, or its child run's.
@@ -63,6 +68,15 @@ pub enum StepState {
     Failed,
     /// The run left it unfinished.
     Stopped,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Failed {
+    pub message: String,
+    pub stdout: Option<String>,
+    pub stderr: Option<String>,
+    /// `retried`, `handled` or `fatal`
+    pub then: &'static str,
 }
 
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -96,6 +110,10 @@ pub struct Ruling {
     pub approved: bool,
     /// `None` where the call was allowed.
     pub denial: Option<String>,
+    /// Why the call failed, once it had been allowed.
+    pub error: Option<String>,
+    #[serde(skip)]
+    pub is_own: bool,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -118,7 +136,7 @@ pub struct Transcript {
 pub fn of(ledger: &Ledger, run: &RunId) -> Result<Timeline> {
     let mut reader = Reader::default();
     for (seq, record) in (0..).zip(ledger.records(run)?) {
-        reader.note(&record, || EffectId::new(run, seq));
+        reader.note(&record, seq, || EffectId::new(run, seq));
     }
     Ok(reader.timeline)
 }
@@ -129,12 +147,14 @@ struct Reader {
     /// Where each step of the current visit stands in it.
     positions: HashMap<Site, usize>,
     questions: HashMap<QuestionId, String>,
+    /// Where each call in flight stands among the rulings, by its event.
+    calls: HashMap<u64, usize>,
     /// Where a retry goes on, as if it entered there.
     continuation: Option<Event>,
 }
 
 impl Reader {
-    fn note(&mut self, record: &Record, action: impl FnOnce() -> EffectId) {
+    fn note(&mut self, record: &Record, seq: u64, action: impl FnOnce() -> EffectId) {
         let (at, event) = (record.at, &record.event);
         if let Event::RunStarted(start) = event
             && let Some(retry) = &start.retry
@@ -152,6 +172,14 @@ impl Reader {
             let activity = self.timeline.activities.last().map(|visit| visit.activity.clone());
             let by = event.site().map(Site::label).or(activity);
             self.timeline.changes.push(Change { at, by, values: values.clone() });
+        }
+        if let Some((site, trace)) = event.site().zip(event.trace()) {
+            let ruling =
+                self.calls.remove(&trace.call).and_then(|at| self.timeline.rulings.get_mut(at));
+            ruling.into_iter().for_each(|ruling| ruling.error.clone_from(&trace.error));
+            self.timeline
+                .seals
+                .extend(trace.evidence.iter().map(|file| (site.clone(), file.clone())));
         }
         match event {
             Event::RunStarted(start) if !start.variables.is_empty() => {
@@ -174,6 +202,8 @@ impl Reader {
             }
             Event::RunFinished { .. } => self.close_visit(at),
             Event::CallStarted { site, call } => {
+                self.calls
+                    .extend(call.inner.is_none().then_some((seq, self.timeline.rulings.len())));
                 self.timeline.rulings.push(Ruling::new(action(), record, site, call))
             }
             Event::CallDenied { site, call, reason } => {
@@ -213,6 +243,7 @@ impl Reader {
                 ended_at: None,
                 capability: None,
                 error: None,
+                failures: Vec::new(),
                 child: None,
                 agent: None,
                 cost_usd: None,
@@ -230,6 +261,15 @@ impl Reader {
         for step in visit.steps.iter_mut().filter(|step| step.ended_at.is_none()) {
             (step.state, step.ended_at) = (StepState::Stopped, Some(at));
         }
+    }
+}
+
+impl Visit {
+    pub fn has_failed(&self) -> bool {
+        self.steps
+            .iter()
+            .flat_map(|step| step.failures.last())
+            .any(|failure| failure.then == "fatal")
     }
 }
 
@@ -276,6 +316,25 @@ impl StepSpan {
             }
             Event::StepFailed { failure, then, .. } => {
                 self.error = Some(failure.message.clone());
+                let stream = |name| {
+                    failure
+                        .details
+                        .get(name)?
+                        .as_str()
+                        .filter(|text| !text.is_empty())
+                        .map(str::to_owned)
+                };
+                self.failures.push(Failed {
+                    message: failure.message.clone(),
+                    stdout: stream("stdout"),
+                    stderr: stream("stderr"),
+                    then: match then {
+                        Recovery::Retry { .. } => "retried",
+                        Recovery::Handled { to: Some(to), .. } if to == Target::FAIL => "fatal",
+                        Recovery::Handled { .. } => "handled",
+                        Recovery::Fatal => "fatal",
+                    },
+                });
                 if !matches!(then, Recovery::Retry { .. }) {
                     (self.state, self.ended_at) = (StepState::Failed, Some(at));
                 }
@@ -287,6 +346,15 @@ impl StepSpan {
 }
 
 impl Ruling {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self { denial: Some(_), .. } => "denied",
+            Self { error: Some(_), .. } => "failed",
+            Self { approved: true, .. } => "approved",
+            _ => "allowed",
+        }
+    }
+
     fn new(action: EffectId, record: &Record, site: &Site, call: &Call) -> Self {
         Self {
             action,
@@ -298,6 +366,8 @@ impl Ruling {
             policies: call.ruling.policies.clone(),
             approved: call.ruling.approved,
             denial: None,
+            error: None,
+            is_own: call.is_own(),
         }
     }
 }

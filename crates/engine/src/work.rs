@@ -24,13 +24,13 @@ pub struct Diff {
     pub bytes: Vec<u8>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Cleaned {
     pub removed: Vec<Leftover>,
     pub kept: Vec<Leftover>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Leftover {
     pub run: RunId,
     pub branch: Option<String>,
@@ -128,6 +128,10 @@ pub fn clean(ledger: &Ledger, cleaning: &Cleaning) -> Result<Cleaned> {
         });
     }
     Ok(cleaned)
+}
+
+pub fn owner(ledger: &Ledger, run: &RunId) -> Result<RunId> {
+    worker(ledger, &ledger.run(run)?).map(|run| run.id)
 }
 
 /// The run itself, or the one below it that has the worktree.

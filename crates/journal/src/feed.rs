@@ -16,6 +16,8 @@ const LARGEST: u64 = 16 << 20;
 /// The JSON keys here are a promise.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Remark {
+    #[serde(default)]
+    pub at: jiff::Timestamp,
     pub step: String,
     /// The event that began the step's effect.
     pub call: u64,
@@ -44,6 +46,11 @@ impl Feed {
         {
             _ = file.write_all(format!("{}\n", serde_json::json!(remark)).as_bytes());
         }
+    }
+
+    /// It grows with each remark.
+    pub fn size(&self) -> u64 {
+        self.path.metadata().map_or(0, |about| about.len())
     }
 
     /// Those since the last call.

@@ -246,6 +246,11 @@ impl Run {
         self.phase == Phase::Aborting
     }
 
+    /// It has been cancelled, and has not ended yet.
+    pub fn is_cancelling(&self) -> bool {
+        self.ending == Some(Status::Cancelled) && self.phase != Phase::Finished
+    }
+
     /// When something is next due with no event to prompt it.
     pub fn wake_at(&self) -> Option<Timestamp> {
         let retries = self.strands.values().filter_map(|strand| match &strand.state {

@@ -3,4 +3,4 @@
 pub mod bounds;
 mod flow;
 
-pub use self::flow::findings;
+pub use self::flow::{Inherited, findings, findings_of_retry};

@@ -18,6 +18,13 @@ pub(crate) fn write(receipt: &Receipt, envelope: &Envelope) -> String {
         code(&workflow.fingerprint),
         code(tree)
     );
+    if !workflow.earlier.is_empty() {
+        _ = writeln!(
+            text,
+            "- It began under another version of the workflow: {}",
+            list(&workflow.earlier)
+        );
+    }
     for fact in &receipt.facts {
         let by = match &fact.by {
             Witness::Command(argv) => format!("the command {}", code(&argv.join(" "))),

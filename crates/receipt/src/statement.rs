@@ -40,6 +40,8 @@ pub struct Workflow {
     pub digest: Digest,
     /// Of what they say, which is the same for a child as for that workflow by itself.
     pub fingerprint: Digest,
+    /// Those of other versions, under which the runs that it retries did a part of the work.
+    pub earlier: Vec<Digest>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -16,7 +16,8 @@ pub struct Demands<'a> {
 }
 
 /// The JSON keys here are a promise.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
+#[schemars(rename = "ReceiptVerification")]
 pub struct Verification {
     pub verified: bool,
     pub problems: Vec<String>,
@@ -79,6 +80,8 @@ fn unmet(receipt: &Receipt, demands: &Demands<'_>) -> Vec<String> {
                 workflow.name, workflow.fingerprint
             )
         }),
+        (demands.workflow.is_some() && !workflow.earlier.is_empty())
+            .then(|| "its run began under another version of the workflow".to_owned()),
         (!lacking.is_empty())
             .then(|| format!("it does not have {} as a fact of its tree", suggest::list(lacking))),
     ];

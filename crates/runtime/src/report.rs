@@ -1,6 +1,6 @@
 //! One run as the outside sees it. The JSON keys here are a promise.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -31,6 +31,8 @@ pub struct RunReport {
     pub warnings: Vec<String>,
     /// It is running its `finally`, which only a forced cancel ends.
     pub in_finally: bool,
+    /// It has been cancelled, and has not ended yet.
+    pub cancelling: bool,
     pub cost_usd: f64,
     /// Without this, `cost_usd` is only the part that is known.
     pub cost_known: bool,
@@ -182,17 +184,19 @@ pub fn of(ledger: &Ledger, run: &Run) -> Result<RunReport> {
         remedy: call.inner.as_ref().and_then(|inner| inner.remedy.clone()),
         call: call.clone(),
     };
+    let interrupted = is_interrupted(ledger, &run.id, run.status(), run.length)?;
     Ok(RunReport {
         run: run.id.clone(),
         workflow: run.start.workflow.clone(),
         digest: run.start.digest.clone(),
         status: run.status(),
-        interrupted: is_interrupted(ledger, &run.id, run.status(), run.length)?,
+        interrupted,
         variables: run.variables.clone(),
         outputs: run.outputs.clone(),
         error: run.error.clone().or(stalled),
         warnings: run.warnings.clone(),
         in_finally: run.is_in_finally && !run.status().is_final(),
+        cancelling: run.is_cancelling(),
         cost_usd: run.used.cost_usd,
         cost_known: run.is_cost_known(),
         tokens: run.spent.usage.tokens(),
@@ -202,7 +206,10 @@ pub fn of(ledger: &Ledger, run: &Run) -> Result<RunReport> {
         questions: open_questions(ledger, run)?,
         path: run.path.clone(),
         started_at: run.started_at,
-        duration_ms: run.worked.as_millis() as u64,
+        duration_ms: millis_worked(
+            run.worked,
+            (run.status() == Status::Running && !interrupted).then_some(run.updated_at),
+        ),
         started_by: run.start.principal.name().to_owned(),
         caller: run.start.caller.clone(),
         spending: spending.collect(),
@@ -252,6 +259,13 @@ pub fn waiting_for(ledger: &Ledger, run: &Run) -> Result<Option<WaitingFor>> {
         waits.extend(waiting_for(ledger, &ledger.run(&child)?)?);
     }
     Ok(WaitingFor::soonest(waits))
+}
+
+/// With the time since its last event, where it is at work.
+pub fn millis_worked(recorded: Duration, at_work_since: Option<Timestamp>) -> u64 {
+    let since =
+        at_work_since.and_then(|at| Duration::try_from(Timestamp::now().duration_since(at)).ok());
+    (recorded + since.unwrap_or_default()).as_millis() as u64
 }
 
 /// A run that has only been recorded waits for a driver, and so does any where there are workers.

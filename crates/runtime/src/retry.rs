@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use troth_machine::{Inheritance, Places, Provenance, Refusal, Remains, Site, Status};
+use troth_analysis::Workflow;
+use troth_machine::{Ground, Inheritance, Places, Provenance, Refusal, Remains, Site, Status};
 use troth_plan::{Definition, Map, Project, RunId, Value, suggest};
+use troth_proof::Inherited;
 
 use crate::{Error, Ledger, Result, home, policy::secrets_of};
 
@@ -17,6 +19,7 @@ pub struct Takeover {
     /// After which the old run's worktree was as this one needs it.
     last_effect: u64,
     provenance: Provenance,
+    is_edited: bool,
     goes_back: bool,
 }
 
@@ -68,16 +71,66 @@ impl Takeover {
         secrets_of(&now.project).mask_map(&mut set);
         let variables = fitted(now, remains.run.variables.clone(), set)?;
         prove(now, &inheritance, &variables)?;
+        let (was, mut provenance) = (&remains.run.definition, remains.run.provenance.clone());
+        let is_edited = was.fingerprint() != now.fingerprint();
+        // What an edited step once said is not what it would say now.
+        let stands = |ground: &Ground| {
+            let [old, new] = [was, now].map(|each| {
+                let (activity, step) = ground.step.split_once('/')?;
+                each.reachable_plans()
+                    .into_iter()
+                    .find_map(|plan| plan.activities.get(activity)?.step(step))
+            });
+            old.zip(new).is_some_and(|(old, new)| old.is_like(new))
+        };
+        for label in provenance
+            .variables
+            .values_mut()
+            .filter(|label| is_edited && !label.grounds.iter().all(stands))
+        {
+            label.grounds.clear();
+        }
         let (steps, last_effect) = (remains.steps(), remains.run.last_effect);
         Ok(Self {
             inheritance,
             variables,
             places: remains.run.start.places,
-            provenance: remains.run.provenance,
+            provenance,
+            is_edited,
             steps,
             last_effect,
             goes_back: from.is_some(),
         })
+    }
+
+    pub(crate) fn check_text(&self, workflow: &Workflow) -> Result<()> {
+        let (known, places) =
+            (self.provenance_with(Provenance::default()), &self.inheritance.places);
+        let labels = places
+            .iter()
+            .flat_map(|place| place.labels.iter().chain(&place.gathered))
+            .chain(&known.variables);
+        let inherited = Inherited {
+            activity: &self.inheritance.activity,
+            position: places.first().map_or(0, |place| place.position),
+            names: labels
+                .filter(|(_, label)| label.untrusted)
+                .map(|(name, _)| name.as_str())
+                .collect(),
+            workspace: known.workspace,
+            conversations: known
+                .conversations
+                .iter()
+                .filter_map(|context| context.split_once(": "))
+                .collect(),
+        };
+        let has_text = inherited.workspace
+            || !inherited.names.is_empty()
+            || !inherited.conversations.is_empty();
+        if self.is_edited && has_text {
+            workflow.check_retry(&inherited)?;
+        }
+        Ok(())
     }
 
     /// A value that is set anew is no fact, and is only as untrusted as a parent says.

@@ -44,6 +44,10 @@ pub struct Service {
     jobs: Mutex<HashMap<(String, u64), Option<Instant>>>,
     /// Recent audits of finished runs, and when each was made.
     verdicts: Mutex<HashMap<RunId, (Instant, Verdict)>>,
+    /// The same for what the morning's report says of them, which asks git.
+    entries: Mutex<HashMap<RunId, (Instant, morning::Entry)>>,
+    /// Each id that a file has had, so that its address outlasts a fault or a new name.
+    former_ids: Mutex<HashMap<String, PathBuf>>,
     /// The served workflows that have triggers, as they were last read.
     listeners: Mutex<Arc<[Listener]>>,
     watch: Mutex<Watch>,
@@ -67,6 +71,8 @@ impl Service {
             observer,
             jobs: Mutex::default(),
             verdicts: Mutex::default(),
+            entries: Mutex::default(),
+            former_ids: Mutex::default(),
             listeners: Mutex::default(),
             watch: Mutex::default(),
             has_work: Bell::default(),

@@ -39,7 +39,7 @@ pub struct NeedsYou {
     pub unapplied_decisions: usize,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "ReportEntry")]
 pub struct Entry {
     #[serde(flatten)]
@@ -80,6 +80,15 @@ pub fn last_night() -> Timestamp {
 
 /// Of the runs that have moved since then, and all that have not ended.
 pub fn since(ledger: &Ledger, since: Timestamp) -> Result<Morning> {
+    gather(ledger, since, |summary| entry(ledger, summary))
+}
+
+/// `describe` is given the newest first.
+pub(crate) fn gather(
+    ledger: &Ledger,
+    since: Timestamp,
+    mut describe: impl FnMut(RunSummary) -> Result<Entry>,
+) -> Result<Morning> {
     let mut runs = BTreeMap::new();
     for (status, since) in
         [(None, Some(since)), (Some(Status::Running), None), (Some(Status::Waiting), None)]
@@ -102,7 +111,7 @@ pub fn since(ledger: &Ledger, since: Timestamp) -> Result<Morning> {
         in_progress: Vec::new(),
         cost: Vec::new(),
     };
-    for summary in runs.into_values() {
+    for summary in runs.into_values().rev() {
         let cost = costs.entry(summary.workflow.clone()).or_insert_with_key(|workflow| Cost {
             workflow: workflow.clone(),
             cost_known: true,
@@ -113,7 +122,7 @@ pub fn since(ledger: &Ledger, since: Timestamp) -> Result<Morning> {
             cost.cost_usd + summary.cost_usd,
             cost.cost_known && summary.cost_known,
         );
-        let entry = entry(ledger, summary)?;
+        let entry = describe(summary)?;
         // Its time has come, and nothing has taken it up.
         let is_overdue = |wait: &WaitingFor| {
             wait.kind != WaitKind::Slot
@@ -131,26 +140,51 @@ pub fn since(ledger: &Ledger, since: Timestamp) -> Result<Morning> {
         }
         .push(entry);
     }
+    [
+        &mut morning.finished,
+        &mut morning.failed,
+        &mut morning.in_progress,
+        &mut morning.needs_you.interrupted,
+    ]
+    .into_iter()
+    .for_each(|entries| entries.reverse());
     morning.cost = costs.into_values().collect();
     Ok(morning)
 }
 
+impl From<RunSummary> for Entry {
+    fn from(summary: RunSummary) -> Self {
+        let (
+            key,
+            inputs,
+            outputs,
+            notes,
+            reply,
+            error,
+            changes,
+            waiting_for,
+            continue_with,
+            retried_as,
+        ) = Default::default();
+        Self {
+            summary,
+            key,
+            inputs,
+            outputs,
+            notes,
+            reply,
+            error,
+            changes,
+            waiting_for,
+            continue_with,
+            retried_as,
+        }
+    }
+}
+
 /// One run that cannot be read must not cost the reader the others.
-fn entry(ledger: &Ledger, summary: RunSummary) -> Result<Entry> {
-    let [inputs, outputs, notes] = Default::default();
-    let bare = Entry {
-        summary,
-        key: None,
-        inputs,
-        outputs,
-        notes,
-        reply: None,
-        error: None,
-        changes: None,
-        waiting_for: None,
-        continue_with: None,
-        retried_as: None,
-    };
+pub(crate) fn entry(ledger: &Ledger, summary: RunSummary) -> Result<Entry> {
+    let bare = Entry::from(summary);
     let (report, run) =
         match ledger.run(&bare.summary.run).and_then(|run| Ok((report::of(ledger, &run)?, run))) {
             Err(error) if !error.is_storage() => {

@@ -3,28 +3,34 @@
 
 use std::{
     collections::HashMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
 use serde_json::json;
-use troth_analysis::Workflow;
+use troth_analysis::{Workflow, one_off::OneOff};
 use troth_engine::{
     Error, Reply, Result,
     audit::{self, Verdict},
     decisions::{self, Decision},
     lists::{self, RunFilter, RunSummary},
     retries, starts,
-    work::{self, Merged},
+    work::{self, Cleaned, Cleaning, Merged},
 };
 use troth_gate::Secrets;
-use troth_machine::Run;
+use troth_machine::{Run, Status};
 use troth_plan::{Map, RunId, Value, bind_arguments, digest, suggest, value};
 use troth_runtime::{Origin, path_text};
 use troth_sys::Bounds;
 
-use crate::{Service, triggers};
+use crate::{
+    Service,
+    morning::{self, Morning},
+    triggers,
+};
 
+const ENTRY_LASTS: Duration = Duration::from_secs(60);
 const VERDICT_LASTS: Duration = Duration::from_secs(300);
 
 pub struct Served {
@@ -61,6 +67,9 @@ impl Service {
                     &format!("@{}", digest::short(&digest::sha256(path_text(&served.file))));
             }
         }
+        self.former_ids
+            .lock()
+            .extend(all.iter().map(|served| (served.id.clone(), served.file.clone())));
         all
     }
 
@@ -69,12 +78,19 @@ impl Service {
             self.workflows().into_iter().partition(|served| served.id == id);
         let namesakes: Vec<_> = others
             .iter()
-            .map(|served| &served.id)
+            .map(|served| served.id.clone())
             .filter(|other| other.starts_with(&format!("{id}@")))
             .collect();
         match found.into_iter().next() {
             Some(served) => served.workflow,
-            None if namesakes.is_empty() => Err(Error::not_found("served workflow", id)),
+            None if namesakes.is_empty() => {
+                let file = self.former_ids.lock().get(id).cloned();
+                let renamed = others.into_iter().find(|served| Some(&served.file) == file.as_ref());
+                renamed.map_or_else(
+                    || Err(Error::not_found("served workflow", id)),
+                    |served| served.workflow,
+                )
+            }
             None => Err(Error::Usage(format!(
                 "several workflows are named `{id}`; choose from {}",
                 suggest::list(namesakes)
@@ -106,6 +122,66 @@ impl Service {
         let verdict = audit::audit_run(self.ledger(), &run.run, &[])?.verdict();
         self.verdicts.lock().insert(run.run.clone(), (Instant::now(), verdict));
         Ok(Some(verdict))
+    }
+
+    /// For a page that is looked at again and again. Of each kind of end, only the newest `most` runs are described.
+    pub fn morning(&self, since: Timestamp, most: usize) -> Result<Morning> {
+        self.entries.lock().retain(|_, (at, _)| at.elapsed() < ENTRY_LASTS);
+        let mut seen = HashMap::new();
+        morning::gather(self.ledger(), since, |summary| {
+            let (run, is_final) = (summary.run.clone(), summary.status.is_final());
+            let kind = (is_final, summary.status == Status::Completed, summary.interrupted);
+            if *seen.entry(kind).and_modify(|count| *count += 1).or_insert(1) > most {
+                return Ok(summary.into());
+            }
+            if let Some((_, entry)) = self.entries.lock().get(&run) {
+                return Ok(entry.clone());
+            }
+            let entry = morning::entry(self.ledger(), summary)?;
+            self.entries.lock().extend(is_final.then(|| (run, (Instant::now(), entry.clone()))));
+            Ok(entry)
+        })
+    }
+
+    /// Of the runs of the served workflows.
+    pub fn clean(&self, mut cleaning: Cleaning) -> Result<Cleaned> {
+        cleaning.runs.iter().try_for_each(|run| self.check_is_served(run))?;
+        if cleaning.runs.is_empty() {
+            let all = self
+                .ledger()
+                .store
+                .runs(&RunFilter { includes_unlisted: true, ..RunFilter::default() })?;
+            cleaning.runs.extend(
+                all.into_iter().filter(|entry| self.serves(&entry.file)).map(|entry| entry.id),
+            );
+        }
+        let cleaned = if cleaning.runs.is_empty() {
+            Ok(Cleaned::default())
+        } else {
+            work::clean(self.ledger(), &cleaning)
+        };
+        cleaned.inspect(|_| self.entries.lock().clear())
+    }
+
+    /// The project around the first served path.
+    pub fn root(&self) -> &Path {
+        let first = self.paths.first().map_or(Path::new("."), PathBuf::as_path);
+        let folder = first.parent().filter(|_| first.is_file()).unwrap_or(first);
+        troth_load::snapshot::project_root(folder).unwrap_or(folder)
+    }
+
+    pub fn start_task(&self, user: &str, task: &OneOff) -> Result<RunId> {
+        let (runtime, root) = (self.engine.runtime.as_user(user), self.root());
+        let origin = Origin { workdir: Some(root.to_owned()), ..Origin::default() };
+        let run = runtime.record(
+            runtime.start(&task.write(root)?.load(root)?, Map::new(), origin)?,
+            &*self.observer,
+        )?;
+        self.take_up(&run).map(|()| run)
+    }
+
+    pub fn revert(&self, user: &str, decision: &str, note: &str) -> Result<Decision> {
+        decisions::revert(&self.engine.runtime.as_user(user), decision, note, &*self.observer)
     }
 
     /// Gives the new run's id.
@@ -181,7 +257,8 @@ impl Service {
 
     /// Into the checkout that the run began from.
     pub fn merge(&self, run: &RunId, is_forced: bool) -> Result<Merged> {
-        self.check_is_served(run).and_then(|()| work::merge(self.ledger(), run, None, is_forced))
+        self.check_is_served(run)?;
+        work::merge(self.ledger(), run, None, is_forced).inspect(|_| self.entries.lock().clear())
     }
 
     pub fn triggers(&self) -> Result<Vec<triggers::Report>> {
@@ -210,6 +287,7 @@ impl Service {
         let runtime = self.engine.runtime.as_user(user);
         let run = runtime
             .record(retries::prepare(&runtime, request, &*self.observer)?.0, &*self.observer)?;
+        self.entries.lock().remove(&request.run);
         self.take_up(&run).map(|()| run)
     }
 

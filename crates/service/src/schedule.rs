@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use troth_analysis::Workflow;
 use troth_engine::{
     Error, Ledger, Result,
-    schedules::{Slot, timetable},
+    schedules::{Slot, pause_of, timetable},
     starts,
 };
 use troth_ledger::RunFilter;
@@ -129,6 +129,13 @@ impl Service {
         if cursor.pattern != pattern(schedule) {
             (cursor.pattern, cursor.reached) = (pattern(schedule), now.max(cursor.reached));
         }
+        let paused =
+            pause_of(ledger, file)?.map(|pause| format!("{} has paused the schedule", pause.by));
+        if let Some(reason) = &paused {
+            std::mem::take(&mut cursor.queue)
+                .into_iter()
+                .try_for_each(|slot| self.note_slot(file, slot, Err(reason.clone())))?;
+        }
         while let Some(slot) = cursor.queue.front().copied()
             && !has_unfinished_run(ledger, file)?
         {
@@ -150,6 +157,7 @@ impl Service {
             }
             match schedule.overlap {
                 _ if ledger.has(&run_id(file, slot))? => self.start_slot(file, slot)?,
+                _ if let Some(reason) = paused => self.note_slot(file, slot, Err(reason))?,
                 _ if latest_missed.is_some() && !schedule.catches_up => {
                     self.note_slot(file, slot, Err("no server was running".to_owned()))?
                 }

@@ -7,7 +7,15 @@ use crate::{
 };
 
 /// Variables by which some program finds code, or is handed it.
-const CODE_VARIABLES: [&str; 20] = [
+const CODE_VARIABLES: [&str; 28] = [
+    "AR",
+    "CC",
+    "CFLAGS",
+    "CXX",
+    "GOFLAGS",
+    "LDFLAGS",
+    "PYTEST_ADDOPTS",
+    "VISUAL",
     "BASH_ENV",
     "EDITOR",
     "ENV",
@@ -29,7 +37,10 @@ const CODE_VARIABLES: [&str; 20] = [
     "RUBYOPT",
     "SHELL",
 ];
-const CODE_PREFIXES: [&str; 7] = [
+const CODE_PREFIXES: [&str; 10] = [
+    "CARGO_",
+    "PIP_",
+    "RUST",
     "BASH_FUNC_",
     "GIT_CONFIG",
     "GIT_EDITOR",
@@ -107,7 +118,9 @@ impl Walk {
                 || scripts::interpreter(language(program)).is_some();
             is_known && inline.contains(&option.text.as_str()) && !code.is_fixed()
         });
-        self.line.has_unknown_code |= is_handed_on || takes_unknown_code(words, input);
+        self.line.has_unknown_code |= (is_handed_on
+            && !words.first().is_some_and(|program| INERT.contains(&program.name())))
+            || takes_unknown_code(words, input);
     }
 }
 

@@ -1,6 +1,11 @@
 //! The `git` program, for Troth's own needs.
 
-use std::{collections::HashSet, fs, path::Path, time::Duration};
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use crate::process::{Program, output_of, output_within};
 
@@ -56,13 +61,13 @@ fn configure(program: &mut Program, settings: impl IntoIterator<Item = impl AsRe
 
 /// Git in one folder. Hooks run under it, so it is supervised as a step is. An error is its complaint.
 #[derive(Clone)]
-pub struct Git(Program);
+pub struct Git(Program, PathBuf);
 
 impl Git {
     pub fn new<'a>(folder: impl AsRef<Path>, withheld: impl IntoIterator<Item = &'a str>) -> Self {
         let mut git = Program::new("git");
         git.arg("-C").arg(folder.as_ref()).without(withheld).without(REPOSITORY_VARIABLES);
-        Self(git)
+        Self(git, folder.as_ref().to_owned())
     }
 
     pub fn without_hooks(mut self) -> Self {
@@ -127,6 +132,22 @@ impl Git {
         index.exists().then(|| copy_index(&index, &copy)).transpose()?;
         let mut git = self.clone();
         git.0.env("GIT_INDEX_FILE", &copy);
+        // Either flag of an entry would hide an edit. Only a file that is not there may be left out, as by a sparse checkout.
+        let entries = git.run(&["ls-files", "-v", "-z", ":/"])?;
+        let hides = |(flag, path): &(&str, &str)| {
+            *flag == "h"
+                || (flag.eq_ignore_ascii_case("s") && self.1.join(path).symlink_metadata().is_ok())
+        };
+        let hidden: Vec<_> = entries
+            .split('\0')
+            .filter_map(|entry| entry.split_once(' '))
+            .filter(hides)
+            .map(|(_, path)| path.to_owned())
+            .collect();
+        for some in hidden.chunks(PATHS_AT_ONCE) {
+            git.run_on(&["update-index", "--no-assume-unchanged"], some)?;
+            git.run_on(&["update-index", "--no-skip-worktree"], some)?;
+        }
         // To look for changes in a repository inside this one, git would obey that one's configuration.
         if let inner @ [_, ..] = git.links()?.as_slice() {
             git.run_on(&["update-index", "--assume-unchanged"], inner)?;

@@ -31,7 +31,7 @@ pub struct Work<'r> {
 }
 
 /// The JSON keys here, and in the type below, are a promise.
-#[derive(Debug, Default, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Changes {
     pub base: String,
     pub branch: Option<String>,
@@ -42,7 +42,7 @@ pub struct Changes {
     pub edited_submodules: Vec<String>,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct FileChange {
     pub path: String,
     /// In lines, which a binary file has none of.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cedar_policy::{Effect, PolicySet};
+use cedar_policy::{ActionConstraint, Effect, EntityUid, PolicySet};
 use serde_json::json;
 use troth_machine::Principal;
 use troth_plan::{Capability, Map, Value};
@@ -16,6 +16,8 @@ pub struct Forecast {
     strict: Policy,
     /// Everyone whom the policy tells apart, and one whom it does not know.
     names: BTreeSet<String>,
+    /// Those whose effect hangs on arguments, or that name approvers.
+    particular: Vec<cedar_policy::Policy>,
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +49,19 @@ impl Policy {
             digest: self.digest.clone(),
             reads_arguments: false,
         };
+        let is_particular = |policy: &&cedar_policy::Policy| {
+            super::annotation(policy, "approvers").is_some()
+                || stacker::maybe_grow(PARSER_STACK / 2, PARSER_STACK, || {
+                    policy.to_json().is_ok_and(|tree| reads_arguments(&tree))
+                })
+        };
+        let particular = self
+            .policies
+            .iter()
+            .flat_map(PolicySet::policies)
+            .filter(is_particular)
+            .cloned()
+            .collect();
         let literals = self
             .policies
             .iter()
@@ -57,11 +72,35 @@ impl Policy {
             .map(|uid| uid.id().unescaped().to_owned())
             .chain(self.roles.keys().cloned())
             .chain([String::new()]);
-        Forecast { lenient: slanted(true), strict: slanted(false), names: names.collect() }
+        Forecast {
+            lenient: slanted(true),
+            strict: slanted(false),
+            names: names.collect(),
+            particular,
+        }
     }
 }
 
 impl Forecast {
+    /// The texts of the policies that tell one call of it from another, each with whether it is a `permit`.
+    pub fn particulars(&self, capability: &Capability) -> impl Iterator<Item = (bool, String)> {
+        let names = |action: &EntityUid| {
+            [capability.name.as_str(), capability.class.into()].contains(&action.id().unescaped())
+        };
+        let bears = move |policy: &&cedar_policy::Policy| match policy.action_constraint() {
+            ActionConstraint::Any => true,
+            ActionConstraint::Eq(action) => names(&action),
+            ActionConstraint::In(actions) => actions.iter().any(names),
+        };
+        let text = |policy: &cedar_policy::Policy| {
+            policy.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
+        };
+        self.particular
+            .iter()
+            .filter(bears)
+            .map(move |policy| (policy.effect() == Effect::Permit, text(policy)))
+    }
+
     pub fn of(&self, capability: &Capability, occasion: Occasion<'_>) -> Outlook {
         // A policy that cannot be read denies everything, but only until it is mended.
         if self.lenient.policies.is_err() {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use troth_plan::{Declarations, expr::Scope, suggest, value};
 
 use super::Refusal;
-use crate::{Answer, QuestionKind, Run, next::step::At, option};
+use crate::{Answer, QuestionKind, Run, Site, next::step::At, option};
 
 pub(super) fn check(
     run: &Run,
@@ -64,6 +64,15 @@ pub(super) fn check(
         );
     }
     Ok(answer)
+}
+
+impl Run {
+    /// What a person may give with `done`, for a step in doubt.
+    pub fn writes_in_doubt(&self, site: &Site) -> Declarations {
+        let at =
+            self.strand_at(site).and_then(|(_, strand)| At::new(self, strand, self.updated_at));
+        at.as_ref().map(step_writes).unwrap_or_default()
+    }
 }
 
 /// What a step writes. A person must give each value that would otherwise be left unset.

@@ -237,7 +237,11 @@ impl<'a> Counter<'a> {
                 Amount::AtMost(0.0)
             }
             _ if capability.name == builtin::ECHO => Amount::AtMost(0.0),
-            _ => timeout.unwrap_or(seconds(limits::COMMAND_TIMEOUT)),
+            _ => timeout
+                .unwrap_or(seconds(limits::COMMAND_TIMEOUT))
+                .with(Amount::AtMost(capability.drivers.len().max(1) as f64), |each, drivers| {
+                    each * drivers
+                }),
         };
         let mut attempt = attempt.then(&Worst::of(Measure::Work, own_time));
         let mut once = Worst::default();
@@ -313,7 +317,7 @@ impl<'a> Counter<'a> {
             };
             self.reach.outlook(&self.forecast, capability, occasion)
         });
-        if !self.reach.note_call(step, capability, outlooks) {
+        if !self.reach.note_call(step, capability, &self.forecast, outlooks) {
             return None;
         }
         let mut worst = Worst::of(Measure::Calls(&capability.name), Amount::AtMost(1.0));

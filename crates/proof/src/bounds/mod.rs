@@ -1,8 +1,10 @@
 //! `troth bounds`: the worst case over all paths, and what a change makes worse.
 
 mod count;
+mod guards;
 mod reach;
 mod widen;
+mod words;
 mod worst;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,7 +45,7 @@ pub struct Bounds {
     #[serde(skip)]
     named: [Names; 2],
     #[serde(skip)]
-    guards: BTreeMap<String, BTreeSet<String>>,
+    guards: guards::Guards,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -67,7 +69,14 @@ impl Bounds {
             reach,
             known,
         };
-        let (worst, reach) = (counter.plan(&definition.plan, None, false), counter.reach);
+        let (worst, mut reach) = (counter.plan(&definition.plan, None, false), counter.reach);
+
+        for name in &reach.secrets {
+            reach.guards.circle(
+                format!("the variable behind the secret `{name}`"),
+                Some(definition.project.secrets.get(name).cloned()),
+            );
+        }
 
         let mut unbounded = Vec::new();
         let mut total = |bound: &str, measures: &[(Measure<'_>, &str)]| {

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use troth_gate::{Forecast, Occasion, Outlook};
 use troth_plan::{
-    Capability, Effect, EffectKind, Expr, ExprKind, Plan, Project, Step, own_tools::Grant, trust,
-    value,
+    Capability, Effect, EffectKind, Expr, ExprKind, Named, Plan, Project, Step, StepKind,
+    own_tools::Grant, trust, value,
 };
 
-use super::count::Place;
+use super::{
+    count::Place,
+    guards::{APPROVAL, Guards},
+};
 
 #[derive(Default)]
 pub(super) struct Reach {
@@ -17,8 +20,7 @@ pub(super) struct Reach {
     pub reads: BTreeSet<String>,
     pub secrets: BTreeSet<String>,
     pub commands: BTreeSet<String>,
-    /// By subject, what holds at every use of it.
-    pub guards: BTreeMap<String, BTreeSet<String>>,
+    pub guards: Guards,
     pub asked_about: BTreeSet<String>,
     pub unasked: BTreeSet<String>,
     pub denied: BTreeSet<String>,
@@ -45,38 +47,48 @@ impl Reach {
         *self.outlooks.entry(key).or_insert_with(|| forecast.of(capability, occasion))
     }
 
-    fn guard(&mut self, subject: String, here: impl IntoIterator<Item = String>) {
-        let here = BTreeSet::from_iter(here);
-        self.guards
-            .entry(subject)
-            .and_modify(|known| known.retain(|guard| here.contains(guard)))
-            .or_insert(here);
-    }
-
     pub(super) fn note_plan(&mut self, plan: &Plan) {
         let untrusted = plan.untrusted_inputs();
         for (name, declared) in
             plan.variables().into_iter().filter(|(_, declared)| declared.ty.holds_text())
         {
             let is_untrusted = declared.is_untrusted || untrusted.contains(name);
-            self.guard(
+            self.guards.hold(
                 format!("`{name}` of `{}`", plan.name),
                 is_untrusted.then(|| "is untrusted".to_owned()),
             );
         }
         if plan.workspace.as_ref().is_some_and(|workspace| !workspace.setup.is_empty()) {
-            self.open(format!("{}: workspace.setup", plan.name), true, true);
+            [&mut self.hosts, &mut self.writes].into_iter().for_each(|names| {
+                _ = names.open.insert(format!("{}: workspace.setup", plan.name), "steps")
+            });
         }
+        let name = &plan.name;
+        self.guards.note(
+            format!("the workflow `{name}`"),
+            plan.workspace.as_ref().map(|_| "works in a worktree".to_owned()),
+        );
+        self.guards.circle(
+            format!("what `{name}` copies into its worktree"),
+            plan.workspace.as_ref().map(|each| each.copy.clone()),
+        );
+        self.guards
+            .ceiling(format!("the tokens of `{name}`"), plan.limits.tokens.map(|most| most as f64));
     }
 
     /// A step's id may change, so what is required is also noted of the workflow.
     pub(super) fn note_step(&mut self, step: &Step, place: Place<'_>) {
         let required =
             step.requires.iter().map(|fact| format!("has a step that requires `{}`", fact.name));
-        self.guards
-            .entry(format!("the workflow `{}`", place.plan.name))
-            .or_default()
-            .extend(required);
+        self.guards.note(format!("the workflow `{}`", place.plan.name), required);
+        if let StepKind::Ask(ask) = &step.kind {
+            let name = place.name(&step.id);
+            self.guards.note(
+                format!("the question `{name}`"),
+                ask.default.is_none().then(|| "waits for a person".to_owned()),
+            );
+            self.guards.circle(format!("the role that answers `{name}`"), roles(&ask.roles));
+        }
     }
 
     /// Says whether the call can be made at all. The outlooks are with no untrusted text, and with it.
@@ -84,6 +96,7 @@ impl Reach {
         &mut self,
         step: &Step,
         capability: &Capability,
+        forecast: &Forecast,
         outlooks: [Outlook; 2],
     ) -> bool {
         let name = &capability.name;
@@ -98,7 +111,7 @@ impl Reach {
         self.unasked.extend(is_alone.then(|| name.clone()));
         let [_, with_text] = outlooks;
         let guards = [
-            (!is_alone, "needs approval"),
+            (!is_alone, APPROVAL),
             (is_asked, "needs approval for some calls"),
             (!with_text.may_go_alone, "needs approval where it has untrusted text"),
             (any(|each| each.may_be_denied), "is denied for some calls"),
@@ -107,10 +120,11 @@ impl Reach {
         ];
         let guards =
             guards.into_iter().filter(|(holds, _)| *holds).map(|(_, guard)| guard.to_owned());
-        self.guard(
+        self.guards.hold(
             format!("`{name}`"),
             guards.chain(step.requires.iter().map(|fact| format!("requires `{}`", fact.name))),
         );
+        self.note_limits(capability, forecast);
         self.commands.extend(capability.conduct().reads_files.then(|| name.clone()));
         for driver in &capability.drivers {
             driver.request().iter().for_each(|part| self.note_secrets(&part.value));
@@ -121,6 +135,25 @@ impl Reach {
             }
         }
         true
+    }
+
+    /// A policy that tests arguments can only be told to have changed, and not in which direction.
+    fn note_limits(&mut self, capability: &Capability, forecast: &Forecast) {
+        let Capability { name, approvers, fields, rate_limit, .. } = capability;
+        let (permits, forbids): (Vec<_>, Vec<_>) =
+            forecast.particulars(capability).partition(|(is_permit, _)| *is_permit);
+        self.guards.note(
+            format!("a call of `{name}`"),
+            forbids.into_iter().map(|(_, text)| format!("is held to `{text}`")),
+        );
+        self.guards.circle(
+            format!("the policy that permits `{name}`"),
+            (!permits.is_empty()).then(|| permits.into_iter().map(|(_, text)| text)),
+        );
+        self.guards.circle(format!("the role that approves `{name}`"), roles(approvers));
+        self.guards.circle(format!("a field that an agent sees of `{name}`"), fields.clone());
+        let hourly = rate_limit.map(|limit| limit.calls as f64 * 3600.0 / limit.per.as_secs_f64());
+        self.guards.ceiling(format!("the calls of `{name}` in an hour"), hourly);
     }
 
     pub(super) fn note_effect(
@@ -136,6 +169,10 @@ impl Reach {
             (EffectKind::Call, _) => {}
             (EffectKind::Lane { .. }, _) => _ = self.writes.known.insert("run.dir".to_owned()),
             (_, Some(sandbox)) => {
+                self.guards.ceiling(
+                    "a sandbox's memory".to_owned(),
+                    sandbox.memory.map(|most| most as f64),
+                );
                 self.hosts.known.extend(sandbox.network.iter().map(ToString::to_string));
                 self.reads.extend(
                     sandbox
@@ -159,7 +196,7 @@ impl Reach {
                             .into_iter()
                             .chain(sandbox.write.iter().cloned()),
                     );
-                    self.guard(
+                    self.guards.hold(
                         "each sandbox".to_owned(),
                         sandbox.protect.iter().map(|path| format!("protects `{path}`")),
                     );
@@ -186,6 +223,11 @@ impl Reach {
             }
         });
     }
+}
+
+/// With none, anyone will do.
+fn roles(named: &[Named]) -> Option<Vec<String>> {
+    (!named.is_empty()).then(|| named.iter().map(|role| role.name.clone()).collect())
 }
 
 /// Where all of it is written out. An address that is a secret is named by that.

@@ -1,13 +1,13 @@
 //! What a new version of a workflow may do that the old one could not.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use troth_plan::{Value, duration, suggest};
+use troth_plan::{Value, suggest};
 
-use super::Bounds;
+use super::{Bounds, guards::APPROVAL, words::time};
 
 /// The JSON keys here are a promise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,8 +44,6 @@ impl Bounds {
             }
         };
         amount("cost_usd", "cost", [old.cost_usd, self.cost_usd], &|dollars| format!("${dollars}"));
-        let time =
-            |seconds| duration::show(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
         amount("duration_s", "time", [old.duration_s, self.duration_s], &time);
         for (name, most) in &self.calls {
             let counts = [old.calls.get(name).copied().unwrap_or(Some(0)), *most]
@@ -96,26 +94,13 @@ impl Bounds {
             }
         }
 
-        for (subject, (before, after)) in old
-            .guards
-            .iter()
-            .filter_map(|(subject, before)| Some((subject, (before, self.guards.get(subject)?))))
-        {
-            let mut lost: Vec<_> = before.difference(after).collect();
-            // The weaker guards of that kind follow from it.
-            if lost.iter().any(|guard| *guard == "needs approval") {
-                lost.retain(|guard| !guard.starts_with("needs approval "));
-            }
-            for guard in lost {
-                let bound =
-                    if guard.starts_with("needs approval") { "needs_approval" } else { "guards" };
-                note(
-                    bound,
-                    json!(format!("{subject} {guard}")),
-                    Value::Null,
-                    format!("it is no longer so that {subject} {guard}"),
-                );
-            }
+        for message in self.guards.lost_since(&old.guards) {
+            note(
+                if message.contains(APPROVAL) { "needs_approval" } else { "guards" },
+                Value::Null,
+                Value::Null,
+                message,
+            );
         }
         found
     }

@@ -8,7 +8,7 @@ use troth_plan::{
     uses,
 };
 
-use super::{Cell, Mark, Quality, Slot, State, Summary, Walk, facts::Standing};
+use super::{Cell, Inherited, Mark, Quality, Slot, State, Summary, Walk, facts::Standing};
 
 /// What is so where the guard holds, and where it does not.
 fn split<'a>(state: State<'a>, guard: Option<&Expr>) -> (State<'a>, State<'a>) {
@@ -31,7 +31,44 @@ impl<'a> Walk<'a, '_> {
         {
             self.note_value(&mut state, name, declared.default.as_ref());
         }
-        let mut completed = self.activities(state);
+        let start = self.plan.start.as_ref().map_or("", |start| &start.name);
+        self.run_on(start, 0, state)
+    }
+
+    pub(super) fn run_from(
+        &mut self,
+        Inherited { activity, position, names, workspace, conversations }: &Inherited<'a>,
+    ) -> Summary<'a> {
+        let mut state = State::default();
+        let next = self
+            .plan
+            .activities
+            .get(*activity)
+            .and_then(|each| each.steps.get(*position))
+            .map_or(self.plan.span, |step| step.span);
+        let values = names
+            .iter()
+            .map(|name| (Cell::Value(Quality::Untrusted, Slot::Name(name)), format!("`{name}`")));
+        let contexts = conversations.iter().map(|(agent, name)| {
+            (Cell::Conversation(agent, name), format!("the conversation `{name}`"))
+        });
+        for (cell, name) in values
+            .chain(contexts)
+            .chain(workspace.then(|| (Cell::Files(next), "the workspace".to_owned())))
+        {
+            let mark = self.begin(
+                self.plan.span,
+                format!("the earlier run → {name}"),
+                format!("the run that is retried has left it in {name}"),
+            );
+            state.add(cell, &mark);
+        }
+        self.ever = state.clone();
+        self.run_on(activity, *position, state)
+    }
+
+    fn run_on(&mut self, activity: &str, position: usize, state: State<'a>) -> Summary<'a> {
+        let mut completed = self.activities(activity, position, state);
         if let Some(last) =
             self.plan.finally.as_ref().and_then(|last| self.plan.activities.get(&last.name))
         {
@@ -47,17 +84,20 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// Gives what is so where the run completes.
-    fn activities(&mut self, first: State<'a>) -> State<'a> {
+    fn activities(&mut self, start: &str, mut position: usize, first: State<'a>) -> State<'a> {
         let all = &self.plan.activities;
-        let start = self.plan.start.as_ref().and_then(|start| all.get_index_of(&start.name));
+        let start = all.get_index_of(start);
         let (mut pending, mut completed) = (BTreeSet::from_iter(start), State::default());
         let mut entries: HashMap<_, _> = start.map(|start| (start, first)).into_iter().collect();
         while let Some((index, (_, activity))) =
             pending.pop_first().and_then(|index| Some((index, all.get_index(index)?)))
         {
             self.activity = Some(activity);
-            let mut rest =
-                self.block(&activity.steps, entries.get(&index).cloned().unwrap_or_default());
+            // What a retry has midway is not what a later visit begins with.
+            let entry =
+                if position > 0 { entries.remove(&index) } else { entries.get(&index).cloned() };
+            let steps = activity.steps.get(std::mem::take(&mut position)..).unwrap_or_default();
+            let mut rest = self.block(steps, entry.unwrap_or_default());
             let mut exits = std::mem::take(&mut self.exits);
             for route in &activity.routes {
                 let taken;

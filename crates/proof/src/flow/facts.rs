@@ -65,7 +65,12 @@ impl<'a> Walk<'a, '_> {
         let marks = |quality, paths: &[Path<'a>]| {
             Mark::any(paths.iter().flat_map(|path| state.at(quality, *path)))
         };
-        let is_fact = |path: &Path<'a>| marks(Fresh, &[*path]).is_some();
+        let was_edited = |mark: Mark| {
+            self.shared.trails.hops(mark.trail).0.iter().any(|hop| !hop.name.is_empty())
+        };
+        let is_fact = |path: &Path<'a>| {
+            marks(Fresh, &[*path]).is_some() || marks(Stale, &[*path]).is_some_and(was_edited)
+        };
         let (parts, mut others): (Vec<_>, Vec<_>) = self
             .plan
             .grounds_of(&entry.value)

@@ -27,19 +27,30 @@ pub fn findings(definition: &Definition, policy: &Policy) -> Vec<Finding> {
     if !follows_facts && !definition.has_untrusted_text() {
         return Vec::new();
     }
-    let (trails, summaries, editors) = Default::default();
-    let mut shared = Shared {
-        project: &definition.project,
-        forecast: policy.forecast(),
-        follows_facts,
-        trails,
-        summaries,
-        editors,
-    };
-    let mut walk = Walk::new(&mut shared, &definition.plan, None);
-    let given = walk.facts_from_a_parent();
-    let breaches = walk.run(given).breaches;
-    breaches.into_values().map(|breach| breach.into_finding(&shared.trails)).collect()
+    Shared::new(definition, policy, follows_facts).findings(definition, |walk| {
+        let given = walk.facts_from_a_parent();
+        walk.run(given)
+    })
+}
+
+/// What a retry takes over that holds untrusted text, and where it goes on.
+pub struct Inherited<'a> {
+    pub activity: &'a str,
+    /// How many of the activity's steps are over.
+    pub position: usize,
+    pub names: Vec<&'a str>,
+    pub workspace: bool,
+    /// Each is an agent and a conversation.
+    pub conversations: Vec<(&'a str, &'a str)>,
+}
+
+/// The workflow may have been edited, so that its own check knows nothing of that text.
+pub fn findings_of_retry<'a>(
+    definition: &'a Definition,
+    policy: &Policy,
+    inherited: &Inherited<'a>,
+) -> Vec<Finding> {
+    Shared::new(definition, policy, false).findings(definition, |walk| walk.run_from(inherited))
 }
 
 /// By the walks of a workflow and of its children.
@@ -51,6 +62,29 @@ struct Shared<'a> {
     summaries: HashMap<Entrance<'a>, Summary<'a>>,
     /// By workflow: a step of it whose agent may edit its caller's files.
     editors: HashMap<Span, Option<&'a Step>>,
+}
+
+impl<'a> Shared<'a> {
+    fn new(definition: &'a Definition, policy: &Policy, follows_facts: bool) -> Self {
+        let (trails, summaries, editors) = Default::default();
+        Self {
+            project: &definition.project,
+            forecast: policy.forecast(),
+            follows_facts,
+            trails,
+            summaries,
+            editors,
+        }
+    }
+
+    fn findings(
+        mut self,
+        definition: &'a Definition,
+        run: impl FnOnce(&mut Walk<'a, '_>) -> Summary<'a>,
+    ) -> Vec<Finding> {
+        let breaches = run(&mut Walk::new(&mut self, &definition.plan, None)).breaches;
+        breaches.into_values().map(|breach| breach.into_finding(&self.trails)).collect()
+    }
 }
 
 /// Over one workflow.

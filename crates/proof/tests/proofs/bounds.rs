@@ -111,3 +111,27 @@ fn a_change_widens_only_where_more_can_be_done() {
     }
     assert_eq!(old.bounds().widened_from(&edited("sandbox: dev", "sandbox: none").bounds()), []);
 }
+
+#[test]
+fn a_guard_that_is_loosened_widens() {
+    let policy = format!(
+        r#"{OPEN} forbid (principal, action == Action::"sql", resource) when {{ context.args.query == "drop" }};"#
+    );
+    let steps = "- { id: q, ask: Go?, options: [y], roles: [lead] }\n- { id: s, call: sql, with: { query: x } }";
+    let old = Files::of_steps("workspace: worktree\nlimits: { tokens: 10 }", steps).policy(&policy);
+    for (from, to, expected) in [
+        (r#""drop""#, r#""zzz""#, "is held to"),
+        (", roles: [lead]", "", "the role that answers `main/q` may be any"),
+        ("[y]", "[y], default: y, after: 1s", "waits for a person"),
+        ("tokens: 10", "tokens: 11", "10 → 11"),
+        ("workspace: worktree", "", "works in a worktree"),
+        ("workspace: worktree", "workspace: { copy: [.env] }", "may be `.env`"),
+    ] {
+        let new = Files {
+            flow: old.flow.replace(from, to),
+            policy: policy.replace(from, to),
+            ..old.clone()
+        };
+        assert_has(json!(new.bounds().widened_from(&old.bounds())), expected);
+    }
+}

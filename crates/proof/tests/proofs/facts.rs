@@ -22,6 +22,7 @@ fn an_agent_that_may_edit_in_between_is_found() {
         &[TEST, &format!("{{ id: both, parallel: [[{PUSH}], [{EDIT}]] }}")],
         &[TEST, copy, EDIT, &TEST.replace("id: test", "id: again"), &PUSH.replace("good", "fine")],
         &[TEST, "{ id: below, call: child }", PUSH],
+        &[TEST, EDIT, &TEST.replace("id: test", "id: again").replace("{{ ", "{{ good && "), PUSH],
     ] {
         in_order(steps)
             .child("", &format!("- {EDIT}"))

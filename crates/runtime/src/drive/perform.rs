@@ -34,6 +34,7 @@ impl Performing<'_> {
 
     pub(crate) fn overhear(&self, voice: &str, tool: Option<String>, text: String) {
         self.turn.overhear(&Remark {
+            at: jiff::Timestamp::now(),
             step: self.site.label(),
             call: self.seq,
             voice: voice.to_owned(),
@@ -89,6 +90,7 @@ impl Turn<'_> {
         // A capability's result is for its caller alone.
         let relay = |text: &str| {
             self.overhear(&Remark {
+                at: jiff::Timestamp::now(),
                 step: site.label(),
                 call: seq,
                 voice: "output".to_owned(),

@@ -76,6 +76,7 @@ impl Runtime {
     /// Starts the workflow as it was loaded. Nothing is recorded until the run is driven.
     pub fn start(&self, workflow: &Workflow, mut inputs: Map, origin: Origin) -> Result<Started> {
         let definition = workflow.checked()?.definition();
+        origin.takeover.iter().try_for_each(|takeover| takeover.check_text(workflow))?;
         secrets_of(&definition.project).mask_map(&mut inputs);
 
         let id = origin.id.map_or_else(|| random_id(RunId::LENGTH).map(RunId::from), Ok)?;

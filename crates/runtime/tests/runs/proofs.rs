@@ -30,6 +30,8 @@ fn a_fact_goes_stale_with_any_file_that_git_does_not_ignore() {
         ("touch new", "`new`"),
         ("chmod +x text", "`text`"),
         ("rm text", "`text`"),
+        ("git update-index --assume-unchanged text; echo two > text", "`text`"),
+        ("git update-index --skip-worktree text; echo two > text", "`text`"),
     ] {
         let project = requiring(&[TEST, &shell(script), PUSH]);
         assert_has(

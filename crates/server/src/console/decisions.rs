@@ -6,9 +6,10 @@ use troth_engine::decisions::{Decision, Impact, State, Window};
 
 use super::{
     chart::{self, Column},
-    go_back, inbox,
+    go_back,
     layout::{Page, Section},
     parts::{address, badge, diff, empty, facts, form, message, run_link, table, time},
+    question,
 };
 use crate::http::{Outcome, Request};
 
@@ -30,12 +31,14 @@ pub(super) fn list(request: &Request) -> Outcome {
     let rows = all.iter().rev().skip(from).take(PER_PAGE).map(row).collect::<Outcome<Vec<_>>>()?;
     let next = from.saturating_add(PER_PAGE);
     let body = html! {
-        h1 { "Decisions" }
-        @if rows.is_empty() { (empty("Nothing has been proposed. A person or an agent does so with `troth decision propose`.")) }
-        @else { (table(["Decision", "Action taken", "Impact"], rows)) }
-        @if next < all.len() { nav.paging aria-label="Pages" { a rel="next" href={ "?from=" (next) } { "Older" } } }
+        h1 #title { "Decisions" }
+        div #list {
+            @if rows.is_empty() { (empty("Nothing has been proposed. A person or an agent does so with `troth decision propose`.")) }
+            @else { (table(["Decision", "Action taken", "Impact"], rows)) }
+        }
+        @if next < all.len() { nav.paging #paging aria-label="Pages" { a rel="next" href={ "?from=" (next) } { "Older" } } }
     };
-    Ok(Page::new(Section::Decisions, "Decisions").render(request, body))
+    Ok(Page::new(Section::Decisions, "Decisions").live().render(request, body))
 }
 
 pub(super) fn page(request: &Request) -> Outcome {
@@ -50,17 +53,21 @@ pub(super) fn page(request: &Request) -> Outcome {
             span role="status" { (badge(decision.state)) }
             div.actions {
                 @if decision.state == State::Answered { (action("apply", html! { button.primary { "Apply now" } })) }
+                @if decision.state == State::Applied { (action("revert", html! { button.danger { "Revert" } })) }
                 @if is_open { (action("withdraw", html! { button.danger { "Withdraw" } })) }
             }
         }
         div #facts { (facts([("Proposed", Some(time(decision.proposed_at))), ("By", Some(html! { (decision.proposer()) })), ("Issue", decision.issue.as_ref().map(|issue| html! { span.text { (issue) } }))])) }
         h2 #decision { "1. Decision" }
-        @if decision.state == State::Pending { (inbox::question(request, &decision.as_question())) }
+        @if decision.state == State::Pending { (question::card(request, &decision.as_question(), "")) }
         @else { div.card #answers { (answers(&decision)) } }
+        @if decision.state == State::Answered {
+            details #again { summary { "Change the answer" } (question::card(request, &decision.as_question(), &question::standing_answer(&decision))) }
+        }
         section #action { h2 { "2. Action taken" } div.card { (taken(&decision)) } }
         section #impact { h2 { "3. Impact" } (impact(&troth_engine::decisions::impact(request.ledger(), &decision.id)?)) }
     };
-    Ok(Page::new(Section::Decisions, &decision.id).live(is_open).render(request, body))
+    Ok(Page::new(Section::Decisions, &decision.id).live().render(request, body))
 }
 
 fn answers(decision: &Decision) -> Markup {
@@ -130,5 +137,10 @@ pub(super) fn withdraw(request: &Request) -> Outcome {
         request.parameter("decision"),
         "",
     )?;
+    Ok(go_back(request))
+}
+
+pub(super) fn revert(request: &Request) -> Outcome {
+    request.service().revert(request.user(), request.parameter("decision"), "")?;
     Ok(go_back(request))
 }

@@ -12,17 +12,17 @@ use troth_plan::{digest::short, suggest::count};
 
 use super::{
     layout::{Page, Section},
-    parts::{address, badge, block, empty, facts, latest, run_link},
+    parts::{address, badge, block, empty, facts, paged, run_link},
 };
 use crate::http::{Outcome, Request};
 
-pub(super) fn audit(report: &Report, status: Status) -> Markup {
+pub(super) fn audit(request: &Request, report: &Report, status: Status) -> Markup {
     let meaning = match report.verdict() {
         Verdict::Pass => "The run kept to its definition, and the evidence is whole.",
         Verdict::Fail => "The record does not match the definition.",
         Verdict::Indeterminate => "No violation was found, but some evidence is missing.",
     };
-    let (violations, more) = latest(&report.violations);
+    let (violations, more) = paged(request, "audit", &report.violations);
     html! {
         h2 { "Audit" @if !status.is_final() { " so far" } }
         div.card {
@@ -50,7 +50,9 @@ pub(super) fn lanes(lanes: &[LaneEvidence]) -> Markup {
     html! { @if !lanes.is_empty() { section #lanes { h2 { "Lanes" } @for lane in lanes { (lane_card(lane)) } } } }
 }
 
-fn lane_card(LaneEvidence { evidence_dir, evidence, verification, logs }: &LaneEvidence) -> Markup {
+fn lane_card(
+    LaneEvidence { step, evidence_dir, evidence, verification, logs }: &LaneEvidence,
+) -> Markup {
     let seal = match (verification.verified, verification.problems.is_empty()) {
         (true, _) => "verified",
         (false, true) => "unknown signer",
@@ -60,6 +62,7 @@ fn lane_card(LaneEvidence { evidence_dir, evidence, verification, logs }: &LaneE
     html! {
         div.card {
             (facts([
+                ("Step", step.as_ref().map(|step| html! { strong { (step) } })),
                 ("Status", Some(badge(evidence.status))),
                 ("Evidence", Some(badge(seal))),
                 ("Guest", Some(html! { (evidence.lane.guest) })),
@@ -86,7 +89,7 @@ pub(super) fn transcripts(run: &str, kept: &[Transcript]) -> Markup {
                 ul.card.links {
                     @for (number, each) in kept.iter().enumerate() {
                         li {
-                            a href={ (address("runs", run)) "/transcripts/" (number) } { (each.site.label()) }
+                            a href=(transcript_address(run, number)) { (each.site.label()) }
                             " " span.id.quiet { (each.file.path.rsplit('/').next().unwrap_or_default()) }
                         }
                     }
@@ -94,6 +97,10 @@ pub(super) fn transcripts(run: &str, kept: &[Transcript]) -> Markup {
             }
         }
     }
+}
+
+pub(super) fn transcript_address(run: &str, number: usize) -> String {
+    format!("{}/transcripts/{number}", address("runs", run))
 }
 
 pub(super) fn transcript(request: &Request) -> Outcome {

@@ -28,6 +28,7 @@ pub(crate) static CONTENT_POLICY: LazyLock<String> = LazyLock::new(|| {
 
 #[derive(Clone, Copy, PartialEq, strum::Display, VariantArray)]
 pub(super) enum Section {
+    Morning,
     Inbox,
     Runs,
     Workflows,
@@ -38,14 +39,15 @@ pub(super) struct Page {
     section: Option<Section>,
     title: String,
     is_live: bool,
-    /// Lets the script's next look be answered with "not modified".
+    /// Lets the server hold the script's next look until something has changed.
     pub tag: Option<String>,
 }
 
 impl Section {
     fn address(self) -> &'static str {
         match self {
-            Self::Inbox => "/",
+            Self::Morning => "/",
+            Self::Inbox => "/inbox",
             Self::Runs => "/runs",
             Self::Workflows => "/workflows",
             Self::Decisions => "/decisions",
@@ -59,8 +61,8 @@ impl Page {
     }
 
     /// The script then replaces each child of `main` that changes, so each needs an id.
-    pub(super) fn live(self, is_live: bool) -> Self {
-        Self { is_live, ..self }
+    pub(super) fn live(self) -> Self {
+        Self { is_live: true, ..self }
     }
 
     pub(super) fn render(self, request: &Request, body: Markup) -> Response {
@@ -77,7 +79,7 @@ impl Page {
                 body {
                     a.skip href="#main" { "Skip to the content" }
                     header { div.bar { a.brand href="/" { "Troth" } (self.navigation(request)) } }
-                    p #offline role="status" hidden { "The server does not answer, so this page may be out of date." }
+                    p #offline role="status" hidden { "The server does not answer, so this page is out of date." }
                     main #main tabindex="-1" data-live[self.is_live] data-tag=[&self.tag] { (body) }
                     script { (PreEscaped(SCRIPT)) }
                 }

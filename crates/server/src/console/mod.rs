@@ -1,15 +1,21 @@
 //! The console: pages that are rendered here, and work with plain forms. A small script keeps them
-//! up to date. `maud` escapes every value, and only the graph's own SVG goes in unescaped.
+//! up to date. `maud` escapes every value, and only the graph's own SVG and `markdown` go in unescaped.
 
+mod changes;
 mod chart;
 mod decisions;
 mod evidence;
 mod inbox;
 mod layout;
+mod live;
+mod markdown;
+mod morning;
 mod parts;
+mod question;
 mod run;
 mod runs;
 mod timeline;
+mod workflow;
 mod workflows;
 
 use axum::{
@@ -26,22 +32,30 @@ pub(crate) fn routes() -> impl Iterator<Item = Route> {
     let get = |path, handle| Route::new(Method::GET, path, Access::Console, handle);
     let post = |path, handle| Route { method: Method::POST, ..get(path, handle) };
     [
-        get("/", inbox::page),
-        post("/questions/{question}/answer", inbox::answer),
+        get("/", morning::page),
+        get("/inbox", inbox::page),
+        get("/questions/{question}", question::page),
+        post("/questions/{question}/answer", question::answer),
         get("/runs", runs::page),
         get("/runs/{run}", run::page),
         post("/runs/{run}/cancel", run::cancel),
         post("/runs/{run}/resume", run::resume),
         post("/runs/{run}/retry", run::retry),
+        post("/runs/{run}/tell", run::tell),
+        get("/runs/{run}/changes", changes::page),
+        post("/runs/{run}/merge", changes::merge),
         get("/runs/{run}/transcripts/{number}", evidence::transcript),
         get("/workflows", workflows::list),
-        get("/workflows/{workflow}", workflows::page),
-        post("/workflows/{workflow}/start", workflows::start),
+        get("/workflows/{workflow}", workflow::page),
+        post("/workflows/{workflow}/start", workflow::start),
+        post("/workflows/{workflow}/pause", workflow::pause),
         get("/decisions", decisions::list),
         get("/decisions/{decision}", decisions::page),
         post("/decisions/{decision}/apply", decisions::apply),
+        post("/decisions/{decision}/revert", decisions::revert),
         post("/decisions/{decision}/withdraw", decisions::withdraw),
         Route { access: Access::SignIn, ..post("/login", sign_in) },
+        get("/login", |_| Ok(go_to("/"))),
         post("/logout", sign_out),
     ]
     .into_iter()
@@ -50,7 +64,7 @@ pub(crate) fn routes() -> impl Iterator<Item = Route> {
 /// The page for a request that was refused.
 pub(crate) fn trouble(request: &Request, problem: &Problem) -> Response {
     let is_stranger = problem.status == StatusCode::UNAUTHORIZED;
-    let has_tried = request.address == "/login";
+    let has_tried = request.form().next().is_some() && request.address == "/login";
     let body = html! {
         @if is_stranger {
             form.card.narrow method="post" action="/login" {
@@ -66,7 +80,7 @@ pub(crate) fn trouble(request: &Request, problem: &Problem) -> Response {
             div.card.narrow {
                 h1 { (problem.status.canonical_reason().unwrap_or_default()) }
                 p.problem role="alert" { (problem.message) }
-                a href="/" { "Go to the inbox" }
+                a href="/" { "Go to the first page" }
             }
         }
     };

@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
-use troth_machine::Status;
-use troth_plan::{Definition, Map, Value, value};
+use troth_machine::{Status, WaitingFor};
+use troth_plan::{Declaration, Definition, Map, Type, Value, value};
 
 use crate::{
     graph::{self, Trail},
@@ -45,11 +45,12 @@ pub(super) fn badge(word: impl Display) -> Markup {
 pub(super) fn tone(word: &str) -> &'static str {
     match word {
         "completed" | "pass" | "applied" | "improved" | "allowed" | "approved" | "succeeded"
-        | "verified" => "good",
+        | "verified" | "merged" | "started" => "good",
         "failed" | "fail" | "blocked" | "regressed" | "denied" | "error" | "timeout"
-        | "refused" | "output-missing" | "altered" | "violation" => "bad",
+        | "refused" | "output-missing" | "altered" | "violation" | "fatal" => "bad",
         "waiting" | "interrupted" | "indeterminate" | "pending" | "warning" | "gap"
-        | "in doubt" | "approval" | "confounded" | "unknown signer" => "warn",
+        | "in doubt" | "approval" | "confounded" | "unknown signer" | "cancelling" | "retried"
+        | "handled" | "paused" => "warn",
         "running" | "answered" | "ask" | "decision" => "busy",
         _ => "flat",
     }
@@ -98,18 +99,37 @@ pub(super) fn table<const N: usize>(
     }
 }
 
-/// The end of a long list, and a line that says so.
-pub(super) fn latest<T>(all: &[T]) -> (&[T], Markup) {
-    let (earlier, shown) = all.split_at(all.len().saturating_sub(MOST_ROWS));
-    (
-        shown,
-        html! { @if !earlier.is_empty() { p.quiet { "These are the last " (MOST_ROWS) " of " (all.len()) ". The API has them all." } } },
-    )
+/// One page of a long list, by default its last, and links to the others. `key` is the parameter that names the page.
+pub(super) fn paged<'a, T>(request: &Request, key: &str, all: &'a [T]) -> (&'a [T], Markup) {
+    let pages = all.len().div_ceil(MOST_ROWS).max(1);
+    let page = request.parameter(key).parse().unwrap_or(pages).clamp(1, pages);
+    let first = (page - 1) * MOST_ROWS;
+    let shown = all.get(first..all.len().min(first + MOST_ROWS)).unwrap_or_default();
+    let link = |text, page: usize| html! { a href={ "?" (key) "=" (page) "#" (key) } { (text) } };
+    let links = html! {
+        @if pages > 1 {
+            nav.paging aria-label={ "Pages of " (key) } {
+                span.quiet { (first + 1) " to " (first + shown.len()) " of " (all.len()) }
+                @if page > 1 { (link("First", 1)) (link("Earlier", page - 1)) }
+                @if page < pages { (link("Later", page + 1)) (link("Last", pages)) }
+            }
+        }
+    };
+    (shown, links)
+}
+
+/// Without the codes that colour it in a terminal.
+pub(super) fn plain(text: &str) -> String {
+    anstream::adapter::strip_str(text.trim_end()).to_string()
+}
+
+pub(super) fn waiting(wait: &WaitingFor) -> Markup {
+    html! { (message(&wait.reason)) @if let Some(until) = wait.until { ", until " (time(until)) } }
 }
 
 pub(super) fn block(text: &str) -> Markup {
     // A parser drops the first line break of a `pre`, but not of a `code` inside it.
-    html! { pre tabindex="0" { code { (text.trim_end()) } } }
+    html! { pre tabindex="0" { code { (plain(text)) } } }
 }
 
 pub(super) fn any_value(each: &Value) -> Markup {
@@ -118,9 +138,9 @@ pub(super) fn any_value(each: &Value) -> Markup {
         || if each.is_string() { value::text(each).into_owned() } else { format!("{each:#}") };
     html! {
         @match each {
-            Value::String(text) if line.len() <= 80 && !text.contains('\n') && !text.trim().is_empty() => code { (text) },
+            Value::String(text) if line.len() <= 80 && !text.contains('\n') && !text.trim().is_empty() => code { (plain(text)) },
             _ if line.len() <= 80 && !line.contains("\\n") => code { (line) },
-            _ => details { summary { code { (value::clip(&line, 60)) } } (block(&value::clip(&whole(), LONGEST_VALUE))) },
+            _ => details { summary { code { (value::clip(&plain(&whole()).replace('\n', " "), 60)) } } (block(&value::clip(&whole(), LONGEST_VALUE))) },
         }
     }
 }
@@ -142,12 +162,44 @@ pub(super) fn diff(text: &str) -> Markup {
 pub(super) fn graph(
     Definition { plan, sources, .. }: &Definition,
     trail: Option<Trail<'_>>,
+    exposed: &[&[String]],
 ) -> Markup {
     html! {
         @if plan.activities.len() > MOST_DRAWN {
             (empty("It has too many activities to draw here. `troth graph` draws it."))
         } @else {
-            div.drawing tabindex="0" { (PreEscaped(graph::svg(plan, sources, trail))) }
+            div.zoom { @for (name, factor) in [("Smaller", "0.8"), ("Larger", "1.25"), ("Fit", "fit")] { button.plain type="button" data-zoom=(factor) { (name) } } }
+            div.drawing tabindex="0" { (PreEscaped(graph::drawn(plan, sources, trail, exposed))) }
+        }
+    }
+}
+
+/// A form's field for a declared value, named `group.name`.
+pub(super) fn field(
+    id: &str,
+    group: &str,
+    name: &str,
+    declared: &Declaration,
+    is_checked: bool,
+) -> Markup {
+    let (field, default) = (format!("{group}.{name}"), declared.default.as_ref().map(value::text));
+    let is_required = is_checked && declared.is_required();
+    let choices = match &declared.ty {
+        Type::OneOf(_, values) => values.iter().map(value::text).collect(),
+        Type::Boolean => vec!["true".into(), "false".into()],
+        _ => Vec::new(),
+    };
+    html! {
+        label for=(id) {
+            (name) " " span.quiet { (declared.ty.name()) @if let Some(description) = &declared.description { " · " (description) } }
+        }
+        @if choices.is_empty() {
+            textarea id=(id) name=(field) rows="1" required[is_required] placeholder=[default] {}
+        } @else {
+            select id=(id) name=(field) required[is_required] {
+                option value="" { @if let Some(default) = default { (default) " (the default)" } }
+                @for choice in choices { option value=(choice) { (choice) } }
+            }
         }
     }
 }

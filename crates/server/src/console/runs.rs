@@ -3,31 +3,35 @@
 use maud::{Markup, html};
 use strum::VariantNames;
 use troth_analysis::words::{self, millis};
-use troth_engine::{audit::Verdict, lists::RunSummary};
+use troth_engine::lists::RunSummary;
 use troth_machine::Status;
 
 use super::{
     layout::{Page, Section},
-    parts::{address, badge, empty, status, table, time},
+    parts::{address, empty, status, table, time},
 };
 use crate::http::{Outcome, Request, page_of_runs};
 
 pub(super) fn page(request: &Request) -> Outcome {
     let found = page_of_runs(request)?;
-    let [chosen, workflow, before] =
-        ["status", "workflow", "before"].map(|name| request.parameter(name));
+    let [chosen, workflow, since, until, text, limit, before] =
+        ["status", "workflow", "since", "until", "text", "limit", "before"]
+            .map(|name| request.parameter(name));
+    let filters = [
+        ("status", chosen),
+        ("workflow", workflow),
+        ("since", since),
+        ("until", until),
+        ("text", text),
+    ];
     let link = |before: &str| {
-        let pairs = [
-            ("status", chosen),
-            ("workflow", workflow),
-            ("limit", request.parameter("limit")),
-            ("before", before),
-        ];
+        let pairs = filters
+            .into_iter()
+            .chain([("limit", limit), ("before", before)])
+            .filter(|(_, value)| !value.is_empty());
         format!(
             "/runs?{}",
-            form_urlencoded::Serializer::new(String::new())
-                .extend_pairs(pairs.iter().filter(|(_, value)| !value.is_empty()))
-                .finish()
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
         )
     };
     let body = html! {
@@ -41,11 +45,14 @@ pub(super) fn page(request: &Request) -> Outcome {
                 }
             }
             label { "Workflow" input name="workflow" value=(workflow) placeholder="any"; }
+            label { "Since" input name="since" value=(since) placeholder="12h, or a time"; }
+            label { "Until" input name="until" value=(until) placeholder="now"; }
+            label { "Text" input type="search" name="text" value=(text) placeholder="in inputs, error or reply"; }
             button { "Filter" }
         }
         div #list {
             @if !found.runs.is_empty() { (list(&found.runs)) }
-            @else if chosen.is_empty() && workflow.is_empty() && before.is_empty() { (empty("Nothing has run yet.")) }
+            @else if filters.iter().all(|(_, value)| value.is_empty()) && before.is_empty() { (empty("Nothing has run yet.")) }
             @else { (empty("No run matches.")) }
         }
         nav.paging #paging aria-label="Pages" {
@@ -53,22 +60,13 @@ pub(super) fn page(request: &Request) -> Outcome {
             @if let Some(next) = &found.next { a rel="next" href=(link(next)) { "Older" } }
         }
     };
-    Ok(Page::new(Section::Runs, "Runs").live(before.is_empty()).render(request, body))
+    // A search reads runs whole, so it is not made again and again.
+    let page = Page::new(Section::Runs, "Runs");
+    Ok(if text.is_empty() { page.live() } else { page }.render(request, body))
 }
 
 pub(super) fn list(runs: &[RunSummary]) -> Markup {
-    table(["Run", "Status", "~Started", ">Took", ">Cost"], runs.iter().map(cells))
-}
-
-pub(super) fn audited_list(runs: &[RunSummary], verdicts: &[Option<Verdict>]) -> Markup {
-    let row = |(run, verdict): (&RunSummary, &Option<Verdict>)| {
-        let [name, status, started, took, cost] = cells(run);
-        [name, status, verdict.map(badge).unwrap_or_default(), started, took, cost]
-    };
-    table(
-        ["Run", "Status", "Audit", "~Started", "~>Took", ">Cost"],
-        runs.iter().zip(verdicts).map(row),
-    )
+    table(["Run", "Status", "~Started", "~>Took", ">Cost"], runs.iter().map(cells))
 }
 
 fn cells(run: &RunSummary) -> [Markup; 5] {

@@ -25,6 +25,16 @@ pub struct Trail<'a> {
     pub status: Status,
 }
 
+impl<'a> Trail<'a> {
+    /// Where a step failed for good. A run may also fail by a route or a limit, in the activity that it was in.
+    fn failed(self) -> Vec<&'a String> {
+        let mut failed: Vec<_> = self.visits.iter().filter(|visit| visit.has_failed()).collect();
+        let last = self.visits.iter().rfind(|visit| visit.via != Via::Finally);
+        failed.extend(last.filter(|_| self.status == Status::Failed && failed.is_empty()));
+        failed.into_iter().map(|visit| &visit.activity).collect()
+    }
+}
+
 struct Graph {
     /// Each node's label, and whether it is an activity.
     nodes: Vec<(String, bool)>,
@@ -158,8 +168,27 @@ pub fn mermaid(plan: &Plan, sources: &Sources) -> String {
     text
 }
 
-/// With a trail, its parts have the classes `taken` and `current`.
-pub fn svg(plan: &Plan, sources: &Sources, trail: Option<Trail<'_>>) -> String {
+pub fn svg(plan: &Plan, sources: &Sources) -> String {
+    drawn(plan, sources, None, &[])
+}
+
+/// With a trail, its parts have the classes `taken`, `current` and `failed`. Those that the `exposed` lists of activities
+/// go through have the class `exposed`.
+pub(crate) fn drawn(
+    plan: &Plan,
+    sources: &Sources,
+    trail: Option<Trail<'_>>,
+    exposed: &[&[String]],
+) -> String {
+    let node_of = |name: &String| Some(plan.activities.get_index_of(name)? + 1);
+    let exposed: Vec<Vec<_>> =
+        exposed.iter().map(|path| path.iter().filter_map(node_of).collect()).collect();
+    let failed = trail
+        .map(Trail::failed)
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(node_of)
+        .collect::<Vec<_>>();
     let graph = Graph::new(plan, sources);
     let stops = trail.map(|trail| graph.stops(plan, trail)).unwrap_or_default();
     let current = stops.last().filter(|_| trail.is_some_and(|trail| !trail.status.is_final()));
@@ -171,7 +200,9 @@ pub fn svg(plan: &Plan, sources: &Sources, trail: Option<Trail<'_>>) -> String {
         let style = StyleAttr { rounded: if *is_activity { 6 } else { 16 }, ..look.clone() };
         let class = match current {
             Some((stop, _)) if *stop == node => "current",
+            _ if failed.contains(&node) => "failed",
             _ if stops.iter().any(|(stop, _)| *stop == node) => "taken",
+            _ if exposed.iter().any(|path| path.contains(&node)) => "exposed",
             _ => "",
         };
         drawing.add_node(Element {
@@ -184,9 +215,14 @@ pub fn svg(plan: &Plan, sources: &Sources, trail: Option<Trail<'_>>) -> String {
         let line_style = if edge.is_early { LineStyleKind::Dashed } else { LineStyleKind::Normal };
         let is_taken =
             stops.array_windows().any(|[(from, _), (to, via)]| edge.joins(*from, *to, via));
+        let is_exposed =
+            exposed.iter().any(|path| path.array_windows().any(|hop| *hop == [edge.from, edge.to]));
         let arrow = Arrow {
             line_style,
-            properties: is_taken.then(|| "taken".to_owned()),
+            properties: is_taken
+                .then_some("taken")
+                .or(is_exposed.then_some("exposed"))
+                .map(str::to_owned),
             ..Arrow::simple(&canvas::wrapped(&edge.label))
         };
         if let Some((from, to)) = handles.get(edge.from).zip(handles.get(edge.to)) {

@@ -47,6 +47,11 @@ impl Request {
         self.parameter("run").into()
     }
 
+    /// The served one that the path names.
+    pub(crate) fn workflow(&self) -> Outcome<troth_analysis::Workflow> {
+        Ok(self.service().workflow(self.parameter("workflow"))?)
+    }
+
     /// Empty where nobody is signed in.
     pub(crate) fn user(&self) -> &str {
         match &self.bearer {
@@ -73,8 +78,9 @@ impl Request {
         text.map(parse).transpose()
     }
 
-    pub(crate) fn since(&self) -> Outcome<Option<jiff::Timestamp>> {
-        let text = Some(self.parameter("since")).filter(|text| !text.is_empty());
+    /// A time, or how long ago.
+    pub(crate) fn moment(&self, name: &str) -> Outcome<Option<jiff::Timestamp>> {
+        let text = Some(self.parameter(name).trim()).filter(|text| !text.is_empty());
         text.map(troth_service::morning::moment).transpose().map_err(Problem::bad_request)
     }
 

@@ -42,6 +42,8 @@ pub struct Settings {
     pub hosts: Vec<String>,
     /// Requests a second, for each token.
     pub rate: u32,
+    /// Besides the served workflows, a user may start any task for an agent.
+    pub allows_tasks: bool,
 }
 
 pub struct Server {
@@ -54,6 +56,7 @@ pub(crate) struct Shared {
     service: Arc<Service>,
     guard: guard::Guard,
     mcp: mcp::Clients,
+    allows_tasks: bool,
 }
 
 #[derive(Clone)]
@@ -77,7 +80,10 @@ impl Route {
 }
 
 impl Server {
-    pub fn bind(service: Arc<Service>, Settings { listen, hosts, rate }: Settings) -> Result<Self> {
+    pub fn bind(
+        service: Arc<Service>,
+        Settings { listen, hosts, rate, allows_tasks }: Settings,
+    ) -> Result<Self> {
         let bound = match &listen {
             Some(address) => TcpListener::bind(address),
             None => TcpListener::bind(USUAL_ADDRESS).or_else(|_| TcpListener::bind("127.0.0.1:0")),
@@ -99,6 +105,7 @@ impl Server {
             service,
             guard: guard::Guard::new(hosts, rate, address.port()),
             mcp: mcp::Clients::default(),
+            allows_tasks,
         };
         Ok(Self { address, listener, shared: Arc::new(shared) })
     }

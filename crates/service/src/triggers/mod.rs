@@ -53,7 +53,7 @@ pub struct TriggerReport {
     pub last_poll: Option<Polled>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Trial {
     #[serde(flatten)]
     pub delivery: Delivery,

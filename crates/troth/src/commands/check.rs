@@ -118,7 +118,7 @@ impl Graph {
         };
         let graph = match self.format {
             Drawing::Mermaid => troth_server::graph::mermaid(plan, &part.examined.sources),
-            Drawing::Svg => troth_server::graph::svg(plan, &part.examined.sources, None),
+            Drawing::Svg => troth_server::graph::svg(plan, &part.examined.sources),
         };
         console.answer(
             &json!({ "workflow": plan.name, "format": self.format, "graph": graph }),

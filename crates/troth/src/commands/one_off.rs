@@ -28,7 +28,7 @@ pub(crate) struct Do {
     #[arg(long, value_name = "COMMAND", value_parser = words)]
     check: Option<String>,
     /// How often the agent may try for the check
-    #[arg(long, value_name = "COUNT", default_value_t = 5, requires = "check", value_parser = clap::value_parser!(u32).range(1..=100))]
+    #[arg(long, value_name = "COUNT", default_value_t = OneOff::ATTEMPTS, requires = "check", value_parser = clap::value_parser!(u32).range(1..=100))]
     attempts: u32,
     /// The most that it may cost
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]

@@ -27,26 +27,39 @@ impl Policy {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let Self::Replay { file, since } = self;
         let from = Timestamp::now().checked_sub(since).unwrap_or(Timestamp::MIN);
-        console.answer(&replay::replay(super::engine()?.ledger(), &file, from)?, |replay| {
-            let rows = replay.changed.iter().map(|each| {
-                [
-                    each.action.to_string(),
-                    each.was.to_string(),
-                    each.now.to_string(),
-                    each.step.clone(),
-                    render::events::call(&each.call),
-                ]
-            });
-            let table = (!replay.changed.is_empty()).then(|| {
-                render::table(["ACTION", "WAS", "WOULD BE", "STEP", "CALL"], rows) + "\n\n"
-            });
-            let (changed, all) = (replay.changed.len(), count(replay.replayed as usize, "ruling"));
-            format!(
-                "{}It would change {changed} of {all} in the last {}.",
-                table.unwrap_or_default(),
-                duration::show(since)
-            )
-        })?;
+        let policy = (
+            &*file.file_name().unwrap_or_default().to_string_lossy(),
+            troth_load::snapshot::read_text(&file)?,
+        );
+        console.answer(
+            &replay::replay(
+                super::engine()?.ledger(),
+                &troth_analysis::current_project()?,
+                policy,
+                from,
+            )?,
+            |replay| {
+                let rows = replay.changed.iter().map(|each| {
+                    [
+                        each.action.to_string(),
+                        each.was.to_string(),
+                        each.now.to_string(),
+                        each.step.clone(),
+                        render::events::call(&each.call),
+                    ]
+                });
+                let table = (!replay.changed.is_empty()).then(|| {
+                    render::table(["ACTION", "WAS", "WOULD BE", "STEP", "CALL"], rows) + "\n\n"
+                });
+                let (changed, all) =
+                    (replay.changed.len(), count(replay.replayed as usize, "ruling"));
+                format!(
+                    "{}It would change {changed} of {all} in the last {}.",
+                    table.unwrap_or_default(),
+                    duration::show(since)
+                )
+            },
+        )?;
         Ok(Exit::Success)
     }
 }

@@ -11,7 +11,7 @@ use troth_runtime::slots::Capacity;
 use troth_server::http::{Server, Settings};
 use troth_service::Service;
 
-use super::{engine, interruptible_engine};
+use super::{acting_engine, engine, interruptible_engine};
 use crate::{
     console::{Console, Exit},
     progress::ServerLog,
@@ -35,6 +35,9 @@ pub(crate) struct Serve {
     /// How many runs may work at once; the others wait for a slot
     #[arg(long, value_name = "COUNT")]
     max_runs: Option<NonZeroUsize>,
+    /// Let anyone with a token hand an agent a task of their own, as `troth do` does
+    #[arg(long)]
+    allow_do: bool,
 }
 
 #[derive(clap::Args)]
@@ -42,6 +45,12 @@ pub(crate) struct Schedules {
     /// Workflow files, or folders to search
     #[arg(default_value = ".")]
     paths: Vec<PathBuf>,
+    /// Skip the slots of these workflows, until they are resumed
+    #[arg(long, conflicts_with = "resume")]
+    pause: bool,
+    /// Fire their slots again, from now on
+    #[arg(long)]
+    resume: bool,
 }
 
 impl Serve {
@@ -58,7 +67,12 @@ impl Serve {
         let service = Service::new(engine, &self.paths, Arc::new(ServerLog(console)))?;
         let server = Server::bind(
             service.clone(),
-            Settings { listen: self.listen, hosts: self.host, rate: self.rate },
+            Settings {
+                listen: self.listen,
+                hosts: self.host,
+                rate: self.rate,
+                allows_tasks: self.allow_do,
+            },
         )?;
         let (url, files) = (format!("http://{}", server.address), service.files());
         console.answer(&json!({ "url": url, "workflows": files }), |_| {
@@ -78,12 +92,21 @@ impl Serve {
 
 impl Schedules {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
-        let (engine, mut schedules) = (engine()?, Vec::new());
+        let is_acting = self.pause || self.resume;
+        let (engine, mut schedules) =
+            (if is_acting { acting_engine() } else { engine() }?, Vec::new());
         for path in &self.paths {
             for file in discover::files(path, discover::WORKFLOW)? {
                 let workflow = Workflow::open(&file)?;
                 if let Err(error) = workflow.checked() {
                     console.note(&format!("warning: {} cannot run: {error}", file.display()));
+                }
+                if is_acting && workflow.definition.plan.schedule.is_some() {
+                    troth_engine::schedules::set_pause(
+                        engine.ledger(),
+                        &workflow,
+                        self.pause.then_some(&engine.runtime.user),
+                    )?;
                 }
                 schedules.extend(troth_engine::schedules::report(engine.ledger(), &workflow)?);
             }
@@ -92,17 +115,20 @@ impl Schedules {
             [] => "No workflow there has a schedule.".to_owned(),
             _ => schedules.iter().map(describe).collect(),
         })?;
-        Ok(Exit::Success)
+        Ok(Exit::yes_if(!is_acting || !schedules.is_empty()))
     }
 }
 
 fn describe(
-    ScheduleReport { workflow, cron, timezone, next, slots, .. }: &ScheduleReport,
+    ScheduleReport { workflow, cron, timezone, next, slots, paused, .. }: &ScheduleReport,
 ) -> String {
     let zone = TimeZone::get(timezone).unwrap_or(TimeZone::UTC);
     let time = |slot| render::time_in(slot, zone.clone());
     let mut text = format!("{workflow}: {cron} in {timezone}\n");
-    next.iter().take(1).for_each(|slot| _ = writeln!(text, "  {}  next", time(*slot)));
+    match paused {
+        Some(pause) => _ = writeln!(text, "  {}  paused by {}", time(pause.at), pause.by),
+        None => next.iter().take(1).for_each(|slot| _ = writeln!(text, "  {}  next", time(*slot))),
+    }
     for slot in slots {
         let outcome = slot.run.as_ref().map_or_else(
             || format!("skipped: {}", slot.skipped.as_deref().unwrap_or_default()),

@@ -184,7 +184,17 @@ fn every_operation_answers_as_the_openapi_document_says() {
     let project = harness
         .project
         .file(FLOW, &(dedent(NIGHTLY) + "      - { id: hold, ask: Go on?, options: [go] }\n"));
-    let site = project.site(&["--rate", "1000"]);
+    project.write(
+        "troth.yaml",
+        &format!(
+            "{}\nsecrets: {{ HOOK: {{ env: HOOK }} }}",
+            project.read("troth.yaml").replace("{ harness: claude-code }", "{ command: ['true'] }")
+        ),
+    );
+    project.write("hooked.troth.yaml", "{ workflow: hooked, schedule: { cron: '0 0 1 1 *' }, triggers: [{ webhook: { name: in, secret: HOOK, scheme: gitlab }, key: '${{ event.k }}' }], activities: { a: {} } }");
+    let project = project.env("HOOK", "hook-secret");
+    let site = project.site(&["--rate", "1000", "--allow-do"]);
+    site.send("", "POST /hooks/in", &[("x-gitlab-token", "hook-secret")], r#"{"k": "k"}"#);
     let (waiting, decision, withdrawn) = (
         site.once(&start(&site), "waiting"),
         propose(&project, SHRINK),
@@ -215,7 +225,7 @@ fn every_operation_answers_as_the_openapi_document_says() {
                 "cancel" => &cancelled,
                 "retry" => &failed,
                 "tell" => &unheard,
-                "changes" | "merge" => &edited,
+                "changes" | "merge" | "receipt" => &edited,
                 "{signal}" => &signalled,
                 _ => &finished,
             };
@@ -224,12 +234,20 @@ fn every_operation_answers_as_the_openapi_document_says() {
                 .replace("{signal}", "go")
                 .replace("{decision}", if last == "withdraw" { &withdrawn } else { &decision })
                 .replace("{question}", question(&waiting))
-                .replace("{workflow}", "flow")
+                .replace("{workflow}", if last == "{workflow}" { "flow" } else { "hooked" })
                 .replace("{number}", "0");
             let body = match last {
                 "answer" => json!({ "option": "go" }),
                 "tell" => json!({ "message": "Hello." }),
-                "merge" | "retry" | "{signal}" => json!({}),
+                "merge" | "retry" | "{signal}" | "revert" => json!({}),
+                "do" => json!({ "prompt": "Go." }),
+                "clean" => json!({ "dry_run": true }),
+                "verify" => {
+                    json!({ "receipt": site.get(&format!("/runs/{}/receipt", id(&edited)))["markdown"], "commit": "HEAD" })
+                }
+                "replay" => json!({ "policy": "forbid (principal, action, resource);" }),
+                "try" => json!({ "event": {} }),
+                "forget" => json!({ "key": "k" }),
                 _ => json!({ "workflow": "flow" }),
             };
             let (status, response) =

@@ -299,6 +299,17 @@ fn a_decision_binds_a_run_that_was_queued_for_a_worker() {
 }
 
 #[test]
+fn the_console_works_on_postgresql_with_a_worker() {
+    isolated(|| {
+        let cluster = Cluster::new(crate::browser::release(), "30s");
+        let (_worker, site) = (cluster.worker("only", &[]), cluster.project.site(&[]));
+        if crate::browser::tell_at("run", &cluster.project, &site, &site.url).is_some() {
+            assert!(cluster.project.root.join("v7").exists());
+        }
+    });
+}
+
+#[test]
 fn concurrency_holds_across_workers() {
     isolated(|| {
         let step = "steps: [{ id: s, run: [sh, -c, 'mkdir only && sleep 0.2 && rmdir only'] }]";

@@ -92,6 +92,29 @@ fn two_projects_build_in_a_vm() {
 }
 
 #[test]
+fn the_console_shows_a_vm_lane_under_its_step() {
+    let project = Project::new()
+        .file("lane.json", &shell("echo in the guest | tee out", &["out"]).to_string());
+    project.write(
+        FLOW,
+        &one_activity(
+            "",
+            &format!(
+                "steps: [{{ id: build, lane: lane.json, guest: vm, commit: '{}' }}]",
+                project.commit("first")
+            ),
+        ),
+    );
+    if prepare(&project, "vm") {
+        let page = project.site(&[]).page(&format!("/runs/{}", id(&project.run(0))));
+        let card = page.split(r#"id="lanes""#).nth(1).unwrap();
+        ["main/build", "<dd>vm</dd>", "verified", "in the guest"]
+            .into_iter()
+            .for_each(|part| assert_has(card, part));
+    }
+}
+
+#[test]
 fn a_vm_has_a_network_only_to_fetch_and_times_out() {
     let project = committed(Project::new()).env("KEY", "hidden-value");
     let probe = r#"echo "net $(grep -c eth0 /proc/net/dev), key ${KEY-none}, root $(id -u | grep -cx 0)"; touch /usr/x /x"#;

@@ -14,6 +14,7 @@ mod check;
 #[cfg(feature = "cluster")]
 mod cluster;
 
+mod console;
 mod crashes;
 mod decisions;
 mod docs;

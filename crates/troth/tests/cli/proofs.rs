@@ -200,3 +200,50 @@ fn the_manual_s_examples_are_clean_and_its_first_is_so_for_the_reasons_given() {
         docs::assert_fits_schema("workflow", flow);
     }
 }
+
+#[test]
+fn a_retry_of_an_edited_workflow_takes_over_neither_trust_nor_facts_that_it_has_not_earned() {
+    let flow = "
+        workflow: flow
+        workspace: worktree
+        start: a
+        inputs: { title: { type: string, untrusted: true, default: x } }
+        activities:
+          a:
+            reads: [title]
+            writes: { kept: string, passed: boolean }
+            steps: [{ id: s, run: [ls], set: { kept: '${{ title }}', passed: '${{ result.exit_code == 0 }}' } }]
+            next: b
+          b: { reads: [kept, passed], steps: [{ id: s, requires: [passed], run: ['false', '${{ kept }}'] }] }
+        ";
+    let project = Project::with_flow(flow);
+    project.commit("first");
+    let run = project.run(1);
+    project.write(
+        FLOW,
+        &flow.replace("{{ title }}", "{{ size(title) }} long").replace("['false',", "[sh, -c,"),
+    );
+    project.troth(&["check"]).exits(0);
+    project.troth(&["retry", id(&run)]).exits(1).says("by way of the earlier run → `kept`");
+
+    project.write(FLOW, &flow.replace("'false'", "'true'").replace("[ls]", "[ls, absent]"));
+    assert_has(project.json(1, &["retry", id(&run)])["error"].clone(), "which is no fact");
+    project.write(FLOW, flow);
+    project.run(1);
+    project.write(FLOW, &flow.replace("'false'", "'true'"));
+    project.json(0, &["retry", "last"]);
+    project.write("../receipt", &project.troth(&["receipt", "create", "last"]).stdout);
+    let verify = [
+        "receipt",
+        "verify",
+        "../receipt",
+        "--commit",
+        "HEAD",
+        "--require",
+        "passed",
+        "--workflow",
+        FLOW,
+    ];
+    project.troth(&verify[..7]).exits(0);
+    project.troth(&verify).exits(1).says("began under another version");
+}

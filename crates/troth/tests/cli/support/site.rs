@@ -42,6 +42,14 @@ impl Site {
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
     }
 
+    /// Of the console.
+    #[track_caller]
+    pub(crate) fn page(&self, path: &str) -> String {
+        let (status, page) = self.send(&self.token, &format!("GET {path}"), &[], "");
+        assert_eq!(status, 200, "{page}");
+        page.split("<main").nth(1).unwrap().split("</main>").next().unwrap().to_owned()
+    }
+
     #[track_caller]
     pub(crate) fn get(&self, path: &str) -> Value {
         self.api(200, &format!("GET {path}"), Value::Null)

@@ -1,5 +1,7 @@
 //! The JSON API. Its paths and keys are a promise, and its OpenAPI document is made from the types here.
 
+mod upkeep;
+
 use std::{path::PathBuf, sync::Arc};
 
 use axum::http::{Method, StatusCode};
@@ -10,7 +12,7 @@ use troth_engine::{
     Reply, audit,
     decisions::{self, Decision},
     evidence::{self, Dialogue, LaneEvidence},
-    lists::{self, EventEntry, RunFilter, RunSummary},
+    lists::{self, EventEntry, RunFilter, RunSummary, Search},
     retries,
     schedules::{self, ScheduleReport},
     timeline, work,
@@ -29,7 +31,7 @@ const PAGE: u32 = 50;
 const LARGEST_PAGE: u32 = 1000;
 
 pub(super) fn operations() -> Vec<Operation> {
-    vec![
+    let mut all = vec![
         get("/api/v1/openapi.json", "This document", |_| Ok(openapi::document(&operations()))),
         get("/api/v1/inbox", "List the open questions", |request| {
             Ok(lists::inbox(request.ledger())?)
@@ -37,7 +39,7 @@ pub(super) fn operations() -> Vec<Operation> {
         post("/api/v1/questions/{question}/answer", "Answer a question or a decision", answer)
             .taking::<Answer>(),
         get("/api/v1/runs", "List runs, newest first", page_of_runs)
-            .with_query(&["status", "workflow", "since", "before", "limit"]),
+            .with_query(&["status", "workflow", "since", "until", "text", "before", "limit"]),
         Operation::new(Method::POST, "/api/v1/runs", "Start a run", StatusCode::CREATED, start)
             .taking::<Start>(),
         get("/api/v1/runs/{run}", "Show a run", |request| show(request, &request.run())),
@@ -79,7 +81,7 @@ pub(super) fn operations() -> Vec<Operation> {
             |request| {
                 Ok(morning::since(
                     request.ledger(),
-                    request.since()?.unwrap_or_else(morning::last_night),
+                    request.moment("since")?.unwrap_or_else(morning::last_night),
                 )?)
             },
         )
@@ -145,7 +147,9 @@ pub(super) fn operations() -> Vec<Operation> {
         get("/api/v1/me", "Say whose the token is", |request| {
             Ok(Me { user: request.user().to_owned() })
         }),
-    ]
+    ];
+    all.extend(upkeep::operations());
+    all
 }
 
 fn get<T: Serialize + JsonSchema + 'static>(
@@ -225,15 +229,17 @@ pub(crate) fn page_of_runs(request: &Request) -> Outcome<PageOfRuns> {
     let filter = RunFilter {
         status: request.parsed("status")?,
         workflow: request.parsed("workflow")?,
-        since: request.since()?,
+        since: request.moment("since")?,
         before: request.parsed("before")?,
-        limit: Some(limit + 1),
+        limit: Some(limit),
         ..RunFilter::default()
     };
-    let mut runs = lists::runs(request.ledger(), &filter)?;
-    let has_more = runs.len() > limit as usize;
-    runs.truncate(limit as usize);
-    Ok(PageOfRuns { next: runs.last().filter(|_| has_more).map(|last| last.run.clone()), runs })
+    let search = Search {
+        started_until: request.moment("until")?,
+        text: request.parameter("text").to_owned(),
+    };
+    let (runs, next) = lists::search(request.ledger(), &filter, &search)?;
+    Ok(PageOfRuns { runs, next })
 }
 
 fn show(request: &Request, run: &RunId) -> Outcome<RunReport> {
@@ -404,7 +410,7 @@ struct Contract {
 }
 
 fn workflow(request: &Request) -> Outcome<WorkflowDetails> {
-    let workflow = request.service().workflow(request.parameter("workflow"))?;
+    let workflow = request.workflow()?;
     let Workflow { definition, examined, .. } = &workflow;
     let plan = &definition.plan;
     let schema =

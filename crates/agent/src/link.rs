@@ -45,11 +45,7 @@ impl Link {
     }
 
     /// Serves `tools` to each client with the token, for as long as `work` takes.
-    pub fn serve_during<T>(
-        &self,
-        tools: impl Tools + Copy + Send + Sync,
-        work: impl FnOnce() -> T,
-    ) -> T {
+    pub fn serve_during<T>(&self, tools: impl Tools + Copy + Send, work: impl FnOnce() -> T) -> T {
         let this = self;
         thread::scope(|scope| {
             scope.spawn(move || {
@@ -80,13 +76,13 @@ impl Link {
         socket::close(&self.listener);
     }
 
-    fn serve(&self, client: &Stream, mut tools: impl Tools) -> io::Result<()> {
+    fn serve(&self, client: &Stream, tools: impl Tools) -> io::Result<()> {
         let mut input = BufReader::new(client);
         let mut shown = String::new();
         input.by_ref().take(256).read_line(&mut shown)?;
         // Digests, so that the time that comparing takes says nothing of the token.
         let served = if sha256(shown.trim_end()) == sha256(&self.token) {
-            host::serve(input, client, &mut tools)
+            host::serve(input, client, &tools)
         } else {
             Ok(())
         };

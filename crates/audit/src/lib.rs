@@ -5,6 +5,7 @@ mod report;
 pub mod run;
 pub mod session;
 pub mod transcript;
+mod unfold;
 
 pub use self::report::{Kind, Report, Verdict, Violation};
 

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use serde_json::json;
-use troth_gate::{Driver, Permit, effect::Setting};
+use troth_gate::{Driver, Permit, Secrets, effect::Setting};
+use troth_login::{Challenge, Logins};
 use troth_machine::{Failure, FailureKind, Outcome};
 use troth_mcp::client::{Connection, Server};
 use troth_plan::{Map, Value, expr::Entry};
@@ -14,6 +15,7 @@ use crate::{command, evaluate};
 pub struct McpDriver<'a> {
     pub setting: Setting<'a>,
     pub servers: &'a Servers,
+    pub logins: &'a Logins,
     pub request: &'a [Entry],
     pub tool: &'a str,
 }
@@ -55,22 +57,17 @@ impl McpDriver<'_> {
             }
         };
         let result = connection.call(self.tool, args, self.setting)?;
-        self.servers.0.lock().push((key, connection));
+        if connection.is_usable() {
+            self.servers.0.lock().push((key, connection));
+        }
         result
     }
 
     fn connect(&self, request: &Map) -> Result<Connection, Failure> {
         let server = match request.get("url") {
-            Some(url) => {
-                let headers = self.setting.secrets.resolve(request.get("headers"));
-                Server::Remote {
-                    url: self
-                        .setting
-                        .secrets
-                        .resolve_url(url)
-                        .map_err(|cause| FailureKind::Setup.failure(cause))?,
-                    headers: headers.map_err(|cause| FailureKind::Setup.failure(cause))?,
-                }
+            Some(_) => {
+                let Address { url, headers, .. } = Address::resolve(request, self.setting.secrets)?;
+                Server::Remote { url, headers, logins: self.logins.clone() }
             }
             None => {
                 // It is kept for later calls, so it belongs to no one step.
@@ -82,8 +79,41 @@ impl McpDriver<'_> {
                 )
             }
         };
-        Connection::open(server, request.get("revision").and_then(Value::as_str), self.setting)
+        let mut connection = Connection::to(server)?;
+        connection.greet(revision(request), self.setting)?;
+        Ok(connection)
     }
+}
+
+/// A server at a URL.
+pub struct Address {
+    pub url: String,
+    headers: Vec<(String, String)>,
+    revision: Option<String>,
+}
+
+impl Address {
+    /// Outside any call, so with no arguments.
+    pub fn of(request: &[Entry], secrets: &Secrets) -> Result<Self, Failure> {
+        Self::resolve(&evaluate(request, &Map::new())?, secrets)
+    }
+
+    fn resolve(request: &Map, secrets: &Secrets) -> Result<Self, Failure> {
+        let unset = |cause| FailureKind::Setup.failure(cause);
+        Ok(Self {
+            url: secrets.resolve_url(request.get("url").unwrap_or_default()).map_err(unset)?,
+            headers: secrets.resolve(request.get("headers")).map_err(unset)?,
+            revision: revision(request).map(str::to_owned),
+        })
+    }
+
+    pub fn challenge(self, setting: Setting<'_>) -> Result<Option<Challenge>, Failure> {
+        Connection::challenge(self.url, self.headers, self.revision.as_deref(), setting)
+    }
+}
+
+fn revision(request: &Map) -> Option<&str> {
+    request.get("revision")?.as_str()
 }
 
 impl Servers {

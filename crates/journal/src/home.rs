@@ -36,6 +36,10 @@ impl Home {
         files::private_folder(path).map(Self).map_err(Error::io("use the state folder", path))
     }
 
+    pub fn logins(&self) -> PathBuf {
+        self.0.join("logins")
+    }
+
     /// Refuses a process that an agent step of this state folder has started. This stops a slip;
     /// only confinement stops an agent that sets out to get round it.
     pub fn refuse_agents(&self) -> Result<()> {

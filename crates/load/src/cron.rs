@@ -25,6 +25,17 @@ impl Timetable {
         }
     }
 
+    /// With both a day and a weekday, either will do. Vixie cron wants both if one begins with `*`.
+    pub fn days_that_vixie_joins(pattern: &str) -> Option<(&str, &str)> {
+        let fields: Vec<_> = pattern.split_whitespace().collect();
+        let ([_, _, day, _, weekday] | [_, _, _, day, _, weekday, ..]) = fields[..] else {
+            return None;
+        };
+        let is_either = [day, weekday].iter().all(|field| !matches!(*field, "*" | "?"))
+            && !weekday.starts_with('+');
+        (is_either && (day.starts_with('*') || weekday.starts_with('*'))).then_some((day, weekday))
+    }
+
     pub fn zone(name: &str) -> Result<TimeZone, String> {
         TimeZone::get(name)
             .map_err(|_| format!("`{name}` is not a time zone such as `Europe/Berlin`"))
@@ -70,6 +81,29 @@ mod tests {
             slots("30 2,14 * * *", "2026-10-24T20:00Z"),
             ["2026-10-25T00:30:00Z", "2026-10-25T13:30:00Z"]
         );
+    }
+
+    #[test]
+    fn a_starred_step_beside_a_weekday_is_noted_and_both_remedies_work() {
+        for (pattern, is_noted) in [
+            ("0 0 */2 * 1", true),
+            ("0 0 0 1 * */2", true),
+            ("0 0 */2 * *", false),
+            ("0 0 1-31/2 * 1", false),
+            ("0 0 */2 * +1", false),
+            ("@daily", false),
+        ] {
+            assert_eq!(Timetable::days_that_vixie_joins(pattern).is_some(), is_noted, "{pattern}");
+        }
+        let days = |pattern| {
+            slots(pattern, "2026-06-01T12:00Z")
+                .iter()
+                .map(|slot| slot[8..10].to_owned())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(days("0 12 */2 * 1"), ["03", "05"]);
+        assert_eq!(days("0 12 1-31/2 * 1"), ["03", "05"]);
+        assert_eq!(days("0 12 */2 * +1"), ["15", "29"]);
     }
 
     #[test]

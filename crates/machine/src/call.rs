@@ -193,6 +193,9 @@ pub struct Failure {
     /// The effect may have happened.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_doubt: bool,
+    /// How long the other side asked to be left alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_s: Option<u64>,
     /// A command's `stdout`, `stderr` and `exit_code`.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub details: Map,

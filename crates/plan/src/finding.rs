@@ -48,6 +48,7 @@ pub enum Rule {
     SandboxEscape,
     UntrustedFlow,
     StaleFact,
+    CronDialect,
 }
 
 impl Rule {
@@ -59,7 +60,7 @@ impl Rule {
             | Self::DeadRoute
             | Self::UnreachableActivity
             | Self::SandboxEscape => Severity::Warning,
-            Self::UnboundCost | Self::UnknownTool => Severity::Note,
+            Self::UnboundCost | Self::UnknownTool | Self::CronDialect => Severity::Note,
             _ => Severity::Error,
         }
     }
@@ -95,6 +96,7 @@ impl Rule {
             Self::UnknownTool => "A name in `harness_tools` that no client is known to have",
             Self::SandboxEscape => "A capability that runs what a sandboxed agent may have written",
             Self::UntrustedFlow => "A stranger's text that reaches something which acts on it",
+            Self::CronDialect => "A cron pattern that a crontab would fire on other days",
             Self::StaleFact => {
                 "A required value that may not be a fact about the files as they are"
             }

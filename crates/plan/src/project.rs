@@ -142,6 +142,23 @@ pub struct RateLimit {
     pub per: Duration,
 }
 
+/// What is made of an HTTP response.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    /// With none, every 2xx.
+    pub ok: Vec<u16>,
+    /// The result has the status and headers beside the body.
+    pub is_whole: bool,
+    /// The most pages to read, where `Link` is followed.
+    pub pages: Option<u64>,
+}
+
+impl Reading {
+    pub fn accepts(&self, status: u16) -> bool {
+        if self.ok.is_empty() { (200..300).contains(&status) } else { self.ok.contains(&status) }
+    }
+}
+
 /// How a capability is carried out. Each `request` is evaluated on the call's arguments.
 #[derive(Clone, Debug)]
 pub enum DriverSpec {
@@ -151,6 +168,7 @@ pub enum DriverSpec {
     },
     Http {
         request: Vec<Entry>,
+        reading: Reading,
     },
     /// The request describes the server: `argv` and `env`, or `url` and `headers`.
     Mcp {
@@ -174,9 +192,9 @@ impl DriverSpec {
 
     pub fn request(&self) -> &[Entry] {
         match self {
-            Self::Command { request, .. } | Self::Http { request } | Self::Mcp { request, .. } => {
-                request
-            }
+            Self::Command { request, .. }
+            | Self::Http { request, .. }
+            | Self::Mcp { request, .. } => request,
             Self::Workflow { .. } => &[],
         }
     }

@@ -139,16 +139,11 @@ fn deliver(runtime: &Runtime, run: &Run, key: &str) -> Result<Result<(), String>
             called.map(drop).map_err(|cause| format!("the `notify` call failed: {cause}"))
         }
         Means::Command { argv, env } => {
+            let (secrets, warnings) = (secrets_of(&run.definition.project), Default::default());
+            let bounds = Bounds::new(TIMEOUT, vec![runtime.interrupt.clone()]);
             let setting = Setting {
-                distrusted: None,
-                workdir: root,
-                is_in_worktree: false,
-                run_folder: None,
-                secrets: &secrets_of(&run.definition.project),
-                bounds: &Bounds::new(TIMEOUT, vec![runtime.interrupt.clone()]),
                 idempotency_key: key,
-                warnings: &Default::default(),
-                listener: None,
+                ..Setting::plain(root, &secrets, &bounds, &warnings)
             };
             let send = |env| {
                 let request = value::into_map(

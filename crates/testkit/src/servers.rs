@@ -13,10 +13,18 @@ use crate::{Ran, Running, eventually, has, has_bubblewrap, repository, tool};
 
 const INSIDE: &str = "TROTH_TEST_IS_ISOLATED";
 
+const POOLER: &str = "127.0.0.1:54330";
+
+/// Whether Troth is to reach PostgreSQL through PgBouncer, in transaction mode.
+fn is_pooled() -> bool {
+    std::env::var_os("TROTH_TEST_POOLED").is_some()
+}
+
 pub struct Server {
     name: &'static str,
     pub folder: tempfile::TempDir,
     process: Running,
+    _pooler: Running,
 }
 
 /// Runs the calling test again with a loopback and a process table of its own, so that its servers
@@ -47,10 +55,24 @@ pub fn isolated(test: impl FnOnce()) {
 impl Server {
     /// `postgres` or `temporal`
     pub fn start(name: &'static str) -> Self {
-        let mut server =
-            Self { name, folder: tempfile::tempdir().unwrap(), process: Running(None) };
+        let mut server = Self {
+            name,
+            folder: tempfile::tempdir().unwrap(),
+            process: Running(None),
+            _pooler: Running(None),
+        };
         server.start_again();
+        if name == "postgres" && is_pooled() {
+            server._pooler = server.part("pgbouncer");
+            eventually("pgbouncer", || TcpStream::connect(POOLER).is_ok());
+        }
         server
+    }
+
+    fn part(&self, name: &str) -> Running {
+        let mut command = Command::new(repository().join("scripts/dev-cluster"));
+        command.arg(name).arg(self.folder.path()).stdout(Stdio::null()).stderr(Stdio::null());
+        Running(Some(command.spawn().unwrap()))
     }
 
     pub fn address(&self) -> &'static str {
@@ -58,6 +80,10 @@ impl Server {
     }
 
     pub fn url(&self) -> String {
+        self.direct_url().replace(self.address(), if is_pooled() { POOLER } else { self.address() })
+    }
+
+    pub fn direct_url(&self) -> String {
         let password = fs::read_to_string(self.folder.path().join("password")).unwrap();
         format!("postgres://troth:{}@{}/postgres", password.trim(), self.address())
     }
@@ -68,7 +94,7 @@ impl Server {
                 "--no-psqlrc",
                 "--tuples-only",
                 "--no-align",
-                &self.url(),
+                &self.direct_url(),
                 "--command",
                 statement,
             ])
@@ -84,9 +110,7 @@ impl Server {
     }
 
     pub fn start_again(&mut self) {
-        let mut command = Command::new(repository().join("scripts/dev-cluster"));
-        command.arg(self.name).arg(self.folder.path()).stdout(Stdio::null()).stderr(Stdio::null());
-        self.process = Running(Some(command.spawn().unwrap()));
+        self.process = self.part(self.name);
         eventually(self.name, || {
             TcpStream::connect(self.address()).is_ok()
                 && (self.name != "postgres" || self.sql("SELECT").code == 0)
@@ -98,6 +122,16 @@ impl Server {
 pub fn serve(
     respond: impl Fn(&mut tiny_http::Request) -> (u16, String) + Send + Sync + 'static,
 ) -> String {
+    serve_fully(move |request| {
+        let (status, body) = respond(request);
+        (status, vec!["Content-Type: text/plain; charset=UTF-8".to_owned()], body.into())
+    })
+}
+
+/// The same, with headers such as `Name: value`, and any bytes.
+pub fn serve_fully(
+    respond: impl Fn(&mut tiny_http::Request) -> (u16, Vec<String>, Vec<u8>) + Send + Sync + 'static,
+) -> String {
     let server = tiny_http::Server::http("127.0.0.1:0").unwrap();
     let (address, respond) =
         (format!("http://{}", server.server_addr()), std::sync::Arc::new(respond));
@@ -105,10 +139,19 @@ pub fn serve(
         for mut request in server.incoming_requests() {
             let respond = respond.clone();
             std::thread::spawn(move || {
-                let (status, body) = respond(&mut request);
-                request.respond(tiny_http::Response::from_string(body).with_status_code(status))
+                let (status, headers, body) = respond(&mut request);
+                let mut response = tiny_http::Response::from_data(body).with_status_code(status);
+                headers.iter().for_each(|line| {
+                    response.add_header(line.parse::<tiny_http::Header>().unwrap())
+                });
+                request.respond(response)
             });
         }
     });
     address
+}
+
+pub fn header(request: &tiny_http::Request, name: &'static str) -> String {
+    let found = request.headers().iter().find(|header| header.field.equiv(name));
+    found.map(|header| header.value.to_string()).unwrap_or_default()
 }

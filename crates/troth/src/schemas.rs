@@ -151,7 +151,7 @@ fn project() -> Value {
     let class = || words(&["read", "write", "destructive"]);
     let http = object(
         &["url"],
-        json!({ "method": "string", "url": "string", "headers": map(text()), "body": {} }),
+        json!({ "method": "string", "url": "string", "headers": map(text()), "body": {}, "ok": either(count(), list(count())), "response": "boolean", "pages": count() }),
     );
     let own = json!({ "command": texts(), "http": http, "mcp": { "type": ["array", "string"] }, "tool": "string", "revision": "string", "headers": map(text()), "workflow": "string" });
     let driver = merge([own, command_keys()]);

@@ -21,7 +21,6 @@ use axum::{
 };
 use futures::channel::oneshot;
 use troth_sys::{Stop, process::Program};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use self::{exchange::Exchange, guard::Guard};
 use crate::{Harness, Provider, record::setting, watch::News};
@@ -103,7 +102,7 @@ impl Proxy {
             harness,
             url,
             prefix,
-            client: self.client(patience),
+            client: self.client(patience)?,
             news,
             guard: self.guard.clone(),
         };
@@ -118,31 +117,15 @@ impl Proxy {
     }
 
     /// It trusts the authorities that the client would.
-    fn client(&self, patience: Duration) -> ureq::Agent {
-        let mut tls = TlsConfig::builder();
-        if self.provider.url.starts_with("https") {
-            let mut roots = rustls_native_certs::load_native_certs().certs;
-            roots.extend(
-                rustls_native_certs::load_certs_from_paths(
-                    self.authorities.as_ref().map(AsRef::as_ref),
-                    None,
-                )
-                .certs,
-            );
-            if !roots.is_empty() {
-                tls = tls.root_certs(RootCerts::from(
-                    roots.iter().map(|root| Certificate::from_der(root).to_owned()),
-                ));
-            }
-        }
-        let mut config = ureq::Agent::config_builder().max_redirects(0).http_status_as_error(false);
-        let host = url::Url::parse(&self.provider.url)
-            .ok()
-            .and_then(|url| url.host_str().map(str::to_owned));
-        if host.is_some_and(|host| ["localhost", "127.0.0.1", "[::1]"].contains(&host.as_str())) {
+    fn client(&self, patience: Duration) -> io::Result<ureq::Agent> {
+        let uri: ureq::http::Uri = self.provider.url.parse().map_err(io::Error::other)?;
+        let mut config =
+            troth_sys::http::config(&uri, self.authorities.as_ref().map(AsRef::as_ref))
+                .map_err(io::Error::other)?;
+        if matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             config = config.proxy(None);
         }
-        config.timeout_global(Some(patience)).tls_config(tls.build()).build().new_agent()
+        Ok(config.timeout_global(Some(patience)).build().new_agent())
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{Spec, spec::Action};
-use crate::{Kind, Report};
+use crate::{Kind, Report, unfold::one_to_a_line};
 
 #[derive(Deserialize)]
 struct Row {
@@ -45,7 +45,7 @@ pub(super) struct Seen {
 pub(super) fn walk(spec: &Spec, rows: impl BufRead, report: &mut Report) -> io::Result<Seen> {
     let (mut seen, mut entities) = (Seen::default(), HashMap::<String, Entity>::new());
     let mut unreadable = Vec::new();
-    for (number, line) in (1..).zip(rows.split(b'\n')) {
+    for (number, line) in (1..).zip(one_to_a_line(rows)?.split(b'\n')) {
         let line = line?;
         let row: Row = match serde_json::from_slice(&line) {
             Ok(row) => row,

@@ -89,8 +89,14 @@ pub(super) fn read(transcript: &mut Transcript, line: &Line<'_>, number: u64) ->
                 }
             }
             "tool_result" => {
-                transcript.note_result(&block.id, block.is_error != Some(true));
-                if block.content.is_some_and(|said| said.get().starts_with("\"Exit code ")) {
+                // Older clients may leave the flag out, and say it only in words.
+                let begins = |said: Option<&RawValue>, head| {
+                    said.is_some_and(|said| said.get().starts_with(head))
+                };
+                let is_told = begins(block.content, "\"<tool_use_error>")
+                    || begins(line.tool_use_result, "\"Error");
+                transcript.note_result(&block.id, !block.is_error.unwrap_or(is_told));
+                if begins(block.content, "\"Exit code ") {
                     transcript.note_exit(&block.id);
                 }
             }

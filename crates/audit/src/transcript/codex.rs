@@ -9,7 +9,7 @@ use super::{Format, Transcript, lines::Line};
 /// A payload, an item inside one, or an MCP invocation. They share their field names.
 #[derive(Deserialize)]
 pub(super) struct Item<'a> {
-    #[serde(rename = "type")]
+    #[serde(rename = "type", alias = "item_type")]
     kind: Option<String>,
     id: Option<String>,
     call_id: Option<String>,
@@ -21,6 +21,9 @@ pub(super) struct Item<'a> {
     arguments: Option<&'a RawValue>,
     status: Option<Value>,
     exit_code: Option<Value>,
+    success: Option<Value>,
+    #[serde(borrow)]
+    output: Option<&'a RawValue>,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
     #[serde(borrow, alias = "invocation")]
@@ -58,7 +61,7 @@ pub(super) fn read(
                 (Some("mcp_tool_call_end"), Some(invocation), Some(id)) => {
                     completed(transcript, id, invocation, event, number)
                 }
-                (Some("exec_command_end"), _, Some(id)) => event
+                (Some("exec_command_end" | "patch_apply_end"), _, Some(id)) => event
                     .succeeded()
                     .into_iter()
                     .for_each(|succeeded| transcript.note_result(id, succeeded)),
@@ -87,8 +90,13 @@ pub(super) fn read(
     Some(Format::CodexRollout)
 }
 
-/// An output has no error flag, so only an event can say how a call went.
 fn response(transcript: &mut Transcript, item: &Item<'_>, number: u64) {
+    // An output has no error flag, so an event's word comes first.
+    if let Some((id, output)) = item.call_id.as_deref().zip(item.output)
+        && let Some(call) = transcript.calls.get_mut(id).filter(|call| call.succeeded.is_none())
+    {
+        call.succeeded = outcome_in(output, call.mcp().is_some());
+    }
     let Some(kind) = item.kind.as_deref().filter(|kind| kind.ends_with("_call")) else { return };
     let tool = item.name.as_deref().unwrap_or(kind);
     let name = match item.namespace.as_deref().filter(|namespace| namespace.starts_with("mcp__")) {
@@ -103,6 +111,30 @@ fn response(transcript: &mut Transcript, item: &Item<'_>, number: u64) {
         .or_else(|| item.id.clone())
         .unwrap_or_else(|| format!("line {number}"));
     transcript.note_call(&id, &name, item.arguments, number);
+}
+
+/// Older clients record no event. They wrap the output, or put a head before it.
+fn outcome_in(output: &RawValue, is_mcp: bool) -> Option<bool> {
+    let output: Value = serde_json::from_str(output.get()).ok()?;
+    let Some(text) = output.as_str() else { return output.get("success")?.as_bool() };
+    if is_mcp {
+        return ["err: tool call", "tool call error:"]
+            .iter()
+            .any(|head| text.starts_with(head))
+            .then_some(false);
+    }
+    if let Ok(wrapped) = serde_json::from_str::<Value>(text) {
+        return Some(wrapped.pointer("/metadata/exit_code")?.as_i64()? == 0);
+    }
+    let mut head = text.lines().take(5).take_while(|line| *line != "Output:");
+    let code = head.find_map(|line| {
+        line.strip_prefix("Exit code: ").or(line.strip_prefix("Process exited with code "))
+    });
+    let has_failed =
+        ["failed in sandbox", "execution error:", "apply_patch verification failed", "aborted"]
+            .iter()
+            .any(|head| text.starts_with(head));
+    code.map(|code| code == "0").or(has_failed.then_some(false))
 }
 
 fn completed(
@@ -145,6 +177,9 @@ impl Item<'_> {
             .as_ref()
             .filter(|status| *status != "in_progress")
             .map(|status| status == "completed");
-        [by_result, by_code, by_status].into_iter().flatten().reduce(|a, b| a && b)
+        [by_result, by_code, by_status, self.success.as_ref().and_then(Value::as_bool)]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| a && b)
     }
 }

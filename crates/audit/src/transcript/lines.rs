@@ -19,6 +19,8 @@ pub(super) struct Line<'a> {
     pub message: Option<claude::Message<'a>>,
     #[serde(borrow)]
     pub data: Option<claude::Progress<'a>>,
+    #[serde(borrow, rename = "toolUseResult")]
+    pub tool_use_result: Option<&'a serde_json::value::RawValue>,
     pub session_id: Option<serde::de::IgnoredAny>,
     #[serde(alias = "totalCostUSD")]
     pub total_cost_usd: Option<f64>,

@@ -14,6 +14,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use troth_plan::Value;
 
+use crate::unfold::one_to_a_line;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -97,7 +99,7 @@ impl Transcript {
         let open = || open().map(|raw| BufReader::with_capacity(256 * 1024, crate::decoded(raw)));
         let mut transcript = documents::read(open()?)?;
         if transcript.format == Format::Unknown {
-            transcript = lines::read(open()?)?;
+            transcript = lines::read(one_to_a_line(open()?)?)?;
         }
         if transcript.format == Format::Unknown && transcript.bad_lines > 0 {
             let mut head = Vec::new();

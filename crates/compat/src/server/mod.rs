@@ -13,6 +13,7 @@ use std::{
     time::Instant,
 };
 
+use parking_lot::Mutex;
 use serde_json::json;
 use troth_mcp::host::{self, Tool, ToolResult, ToolUse, Tools};
 use troth_plan::Value;
@@ -70,19 +71,23 @@ pub fn serve(
     corpus: &Path,
     settings: Settings,
     input: impl BufRead,
-    output: impl Write,
+    output: impl Write + Send,
 ) -> Result<()> {
-    let mut server = Server {
+    let server = Server {
         runtime,
         library: Library::at(corpus)?,
         settings,
         started: Instant::now(),
         open: HashMap::new(),
     };
-    host::serve(input, output, &mut server).map_err(Error::io("serve", Path::new("standard input")))
+    host::serve(input, output, &OneAtATime(Mutex::new(server)))
+        .map_err(Error::io("serve", Path::new("standard input")))
 }
 
-impl Tools for Server<'_> {
+/// Each call builds on the last, and none is slow.
+struct OneAtATime<'e>(Mutex<Server<'e>>);
+
+impl Tools for OneAtATime<'_> {
     fn instructions(&self) -> &str {
         "Call `discover` first, and follow the procedure that it returns."
     }
@@ -91,8 +96,12 @@ impl Tools for Server<'_> {
         tools::list()
     }
 
-    fn call(&mut self, tool_use: &ToolUse) -> ToolResult {
-        match Args::of(tool_use).and_then(|args| self.dispatch(&tool_use.name, &args)) {
+    fn waits_its_turn(&self, _: &str) -> bool {
+        true
+    }
+
+    fn call(&self, tool_use: &ToolUse) -> ToolResult {
+        match Args::of(tool_use).and_then(|args| self.0.lock().dispatch(&tool_use.name, &args)) {
             Ok(Reply { text, warnings, mut meta }) => {
                 meta.insert("validation".into(), json!({ "status": if warnings.is_empty() { "valid" } else { "warning" }, "warnings": warnings }));
                 ToolResult::Text(text, meta.into())

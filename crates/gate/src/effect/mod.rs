@@ -6,7 +6,7 @@ use std::{borrow::Cow, path::Path};
 
 use parking_lot::Mutex;
 use troth_machine::{Failure, FailureKind, Places};
-use troth_plan::duration;
+use troth_plan::{duration, limits::VALUE_BYTES};
 use troth_sys::{Bounds, Halt, http};
 
 pub use self::captured::{Captured, Printed};
@@ -70,15 +70,65 @@ pub fn halted(subject: &str, halt: Halt) -> Failure {
 
 /// The failure of a request that got no response.
 pub fn unanswered(request: &str, error: http::Error) -> Failure {
-    match error {
-        http::Error::Halted(halt) => halted(request, halt),
-        http::Error::Invalid(cause) => {
+    let failure = match error.cause {
+        http::Cause::Halted(halt) => halted(request, halt),
+        http::Cause::Invalid(cause) => {
             FailureKind::Setup.failure(format!("cannot make the request {request}: {cause}"))
         }
-        http::Error::Failed { cause, may_have_arrived } => Failure {
-            in_doubt: may_have_arrived,
-            ..FailureKind::Service.failure(format!("{request} failed: {cause}"))
-        },
+        http::Cause::Failed(cause) => {
+            FailureKind::Service.failure(format!("{request} failed: {cause}"))
+        }
+    };
+    Failure { in_doubt: error.may_have_arrived, ..failure }
+}
+
+/// The failure of a request whose status is not wanted.
+pub fn refused(request: &str, response: &http::Response, body: &str) -> Failure {
+    let (status, wait) = (response.status, response.retry_after());
+    let hint = match wait {
+        _ if status.is_redirection() => " (redirects are not followed)".to_owned(),
+        Some(wait) => format!(" (it asks for a wait of {})", duration::show(wait)),
+        None => String::new(),
+    };
+    Failure {
+        in_doubt: http::is_from_gateway(status),
+        retry_after_s: wait
+            .map(|wait| wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0))),
+        ..FailureKind::Service.failure(format!("{request} gave {status}{hint}{}", last_words(body)))
+    }
+}
+
+impl<'a> Setting<'a> {
+    /// For work that belongs to no run.
+    pub fn plain(
+        workdir: &'a Path,
+        secrets: &'a Secrets,
+        bounds: &'a Bounds,
+        warnings: &'a Warnings,
+    ) -> Self {
+        Self {
+            workdir,
+            is_in_worktree: false,
+            distrusted: None,
+            run_folder: None,
+            secrets,
+            bounds,
+            idempotency_key: "",
+            warnings,
+            listener: None,
+        }
+    }
+
+    /// A response's whole body, with secrets masked.
+    pub fn text_of(&self, response: &mut http::Response) -> Result<String, http::Error> {
+        let bytes = response.bytes(VALUE_BYTES)?;
+        let (text, broken) = response.decode(&bytes);
+        if let Some(charset) = broken {
+            self.warnings.add(format!(
+                "the response has bytes that are not {charset}, which are replaced with U+FFFD"
+            ));
+        }
+        Ok(self.secrets.mask(&text).into_owned())
     }
 }
 

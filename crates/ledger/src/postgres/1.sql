@@ -1,4 +1,3 @@
-CREATE SCHEMA IF NOT EXISTS troth;
 CREATE TABLE troth.migrations (version integer PRIMARY KEY);
 
 -- A body is text and not jsonb, which would rewrite the bytes that were hashed.

@@ -14,7 +14,7 @@ use tokio_postgres::{
     types::{FromSqlOwned, ToSql},
 };
 
-use super::address::Address;
+use super::{address::Address, parameter::Parameter};
 use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,7 +23,7 @@ const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) type Parameters<'a> = [&'a (dyn ToSql + Sync)];
+pub(super) type Parameters<'a> = [&'a dyn Parameter];
 
 pub(super) struct Client {
     pub place: String,
@@ -102,7 +102,10 @@ impl Client {
         parameters: &Parameters<'_>,
     ) -> Result<Vec<Row>, Fault> {
         self.with_connection(limit, async |connection| {
-            connection.query(&connection.prepare_cached(sql).await?, parameters).await
+            // One round trip, and no named statement, which a pooler's next connection would not know.
+            let typed: Vec<_> =
+                parameters.iter().map(|&each| (each as &(dyn ToSql + Sync), each.kind())).collect();
+            connection.query_typed(sql, &typed).await
         })
     }
 
@@ -138,6 +141,18 @@ impl Client {
     }
 }
 
+impl Fault {
+    /// PgBouncer has no code of its own for this.
+    pub(super) fn is_full(&self) -> bool {
+        self.code == Some(SqlState::TOO_MANY_CONNECTIONS)
+            || self.message.contains("no more connections allowed")
+    }
+
+    pub(super) fn lasting(self) -> Self {
+        Self { is_passing: false, ..self }
+    }
+}
+
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
         // Connection faults, deadlocks, too many connections, a shutdown, and a standby that is not promoted yet.
@@ -150,7 +165,12 @@ impl From<tokio_postgres::Error> for Fault {
                         .is_some_and(|cause| cause.is::<std::io::Error>())
             }
         };
-        Self { code: error.code().cloned(), message: describe(&error), is_passing }
+        let fault = Self { code: error.code().cloned(), message: describe(&error), is_passing };
+        if fault.is_full() {
+            Self { message: format!("its connections have run out: {}", fault.message), ..fault }
+        } else {
+            fault
+        }
     }
 }
 

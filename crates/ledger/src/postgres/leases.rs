@@ -82,13 +82,12 @@ impl Leases {
             return;
         }
         let sql = "UPDATE troth.leases SET expires_at = clock_timestamp() + make_interval(secs => $2) WHERE epoch = ANY ($1) RETURNING epoch";
-        let Ok(rows) = self.renewer.try_within(
-            self.term / 3,
-            sql,
-            &[&held.keys().collect::<Vec<_>>(), &self.term.as_secs_f64()],
-        ) else {
-            return;
-        };
+        let (epochs, term): (Vec<_>, _) = (held.keys().collect(), self.term.as_secs_f64());
+        let through = |client: &Client| client.try_within(self.term / 3, sql, &[&epochs, &term]);
+        // A server that is full leaves this process only the connections that it has.
+        let rows = through(&self.renewer)
+            .or_else(|fault| if fault.is_full() { through(&self.client) } else { Err(fault) });
+        let Ok(rows) = rows else { return };
         let renewed: Vec<i64> = rows.iter().flat_map(|row| row.try_get(0)).collect();
         for (epoch, lease) in held {
             if renewed.contains(&epoch) { *lease.deadline.lock() = deadline } else { lease.lose() }

@@ -3,18 +3,20 @@
 mod address;
 mod client;
 mod leases;
+mod parameter;
 mod schema;
+mod variables;
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio_postgres::types::ToSql;
 use troth_plan::{Digest, RunId};
 
 use self::{
     address::Address,
     client::{Client, Parameters},
     leases::Leases,
+    parameter::Parameter,
 };
 use crate::{
     Append, Document, Error, Head, Lock, OpenQuestion, Result, Row, RunEntry, RunFilter,
@@ -45,7 +47,10 @@ impl Postgres {
     /// Creates the tables if there are none.
     pub fn open(url: &str, settings: PostgresSettings) -> Result<Self> {
         let unusable = |cause| Error::Storage { place: "the database's URL".to_owned(), cause };
-        let address = Address::parse(url.trim()).map_err(unusable)?;
+        let address = Address::parse(url.trim(), |name| {
+            std::env::var(name).ok().filter(|value| !value.is_empty())
+        })
+        .map_err(unusable)?;
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = Arc::new(runtime.map_err(|cause| unusable(cause.to_string()))?);
@@ -121,7 +126,7 @@ impl Store for Postgres {
             if lease.as_ref().is_some_and(|lease| lease.is_lost()) {
                 return Ok(Vec::new());
             }
-            let run: [&(dyn ToSql + Sync); _] = [
+            let run: [&dyn Parameter; _] = [
                 &id.as_str(),
                 workflow,
                 file,
@@ -136,7 +141,7 @@ impl Store for Postgres {
                 &length,
                 &head.hash.as_str(),
             ];
-            let more: [&(dyn ToSql + Sync); _] =
+            let more: [&dyn Parameter; _] =
                 [&epoch, &is_retry, &hashes, &bodies, &digests, &blobs, &question_ids, &questions];
             self.client.try_once(sql, &[&run[..], &more].concat())
         })?;
@@ -176,7 +181,7 @@ impl Store for Postgres {
         let (status, due_by) =
             (filter.status.map(<&str>::from), filter.due_by.map(Timestamp::as_millisecond));
         let since = filter.since.map(Timestamp::as_millisecond);
-        let tests: [(&str, Option<&(dyn ToSql + Sync)>); _] = [
+        let tests: [(&str, Option<&dyn Parameter>); _] = [
             ("updated_at >= ?", since.as_ref().map(|each| each as _)),
             (
                 "key < (SELECT key FROM troth.runs WHERE id = ?)",

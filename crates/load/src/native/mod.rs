@@ -204,5 +204,12 @@ fn schedule(reader: &Reader, node: &Node, plan: &Plan) -> Option<Schedule> {
         reader.named(fields.get("timezone")).unwrap_or_else(|| Named::new("UTC", cron.span));
     let zone = reader.accept(timezone.span, Timetable::zone(&timezone.name))?;
     reader.accept(cron.span, Timetable::new(&cron.name, zone))?;
+    if let Some((day, weekday)) = Timetable::days_that_vixie_joins(&cron.name) {
+        let message = format!(
+            "this fires when the day fits `{day}` or the weekday fits `{weekday}`; in a crontab, both must fit"
+        );
+        let help = "if either is meant, write a range in place of `*`; if both, put `+` before the weekday";
+        reader.report(Finding::new(Rule::CronDialect, cron.span, message).help(help.to_owned()));
+    }
     Some(Schedule { cron: cron.name, timezone: timezone.name, inputs, overlap, catches_up })
 }

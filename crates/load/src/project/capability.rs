@@ -1,7 +1,7 @@
 //! The entries under `capabilities`.
 
 use troth_plan::{
-    Capability, Class, DriverSpec, Expr, Finding, Named, RateLimit, Type, command_result,
+    Capability, Class, DriverSpec, Expr, Finding, Named, RateLimit, Reading, Type, command_result,
     expr::Entry,
 };
 
@@ -28,6 +28,7 @@ const DRIVERS: [(&str, &[&str]); 4] = [
     ("workflow", &[]),
 ];
 
+const MOST_PAGES: u64 = 1000;
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 /// One capability, or one for each listed tool of an MCP server.
@@ -140,11 +141,16 @@ fn driver(reader: &Reader, fields: &Fields<'_>) -> Option<DriverSpec> {
             DriverSpec::Command { request, ok }
         }
         "http" => {
-            let http = reader.fields(node, "`http`", &["method", "url", "headers", "body"]);
+            let http = reader.fields(
+                node,
+                "`http`",
+                &["method", "url", "headers", "body", "ok", "response", "pages"],
+            );
             check_url(reader, reader.require(&http, "url"));
             reader.word(http.get("method"), &METHODS);
             DriverSpec::Http {
                 request: reader.request(&http, &["method", "url", "headers", "body"]),
+                reading: reading(reader, &http),
             }
         }
         "mcp" => {
@@ -159,6 +165,28 @@ fn driver(reader: &Reader, fields: &Fields<'_>) -> Option<DriverSpec> {
             }
         }
     })
+}
+
+fn reading(reader: &Reader, http: &Fields<'_>) -> Reading {
+    let status = |node: &Node| {
+        let status = node.scalar().and_then(|status| u16::try_from(status.as_u64()?).ok());
+        status
+            .filter(|status| (200..600).contains(status))
+            .or_else(|| reader.wrong(node, "statuses from 200 to 599"))
+    };
+    let ok = match http.get("ok") {
+        Some(node) if !node.items().is_empty() => node.items().iter().filter_map(status).collect(),
+        node => node.and_then(status).into_iter().collect(),
+    };
+    let method = http.get("method").map_or(http.get("body").map(|_| "POST"), Node::as_str);
+    if method.is_some_and(|method| method != "GET") {
+        reader.forbid(http, ["pages"], "goes with a GET");
+    }
+    Reading {
+        ok,
+        is_whole: reader.boolean(http.get("response")).unwrap_or_default(),
+        pages: reader.count(http.get("pages"), MOST_PAGES),
+    }
 }
 
 fn mcp_server(reader: &Reader, node: &Node, fields: &Fields<'_>) -> Vec<Entry> {

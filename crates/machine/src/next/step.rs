@@ -346,7 +346,11 @@ impl<'a> At<'a> {
         if has_attempts && !is_safe {
             failure.message += "; it may have taken effect, so it is not retried";
         } else if has_attempts {
-            let delay = effect.retry.delay_after(history.failures + 1);
+            let asked = std::time::Duration::from_secs(failure.retry_after_s.unwrap_or_default());
+            let delay = effect
+                .retry
+                .delay_after(history.failures + 1)
+                .max(asked.min(troth_plan::limits::LONGEST_DURATION));
             return self.failed(
                 failure,
                 Recovery::Retry { at: crate::after(self.now, delay) },

@@ -8,7 +8,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde_json::json;
 use troth_gate::effect::{Captured, Setting, halted, last_words};
 use troth_machine::{Failure, FailureKind};
 use troth_plan::{Value, json, value};
@@ -17,16 +16,19 @@ use troth_sys::{
     wake,
 };
 
-use super::Transport;
-use crate::{METHOD_NOT_FOUND, read_line};
+use super::{Outgoing, Transport, answer_to, answers, farewell, is_response};
+use crate::read_line;
 
 const LAST_WORDS_WITHIN: Duration = Duration::from_millis(500);
 
+/// Threads do the reading and writing, since a server that hangs would block both.
 pub(super) struct Local {
     name: String,
     process: Supervised,
-    /// Threads do the reading and writing, since a server that hangs would block both.
-    outgoing: mpsc::Sender<String>,
+
+    /// `None` closes its input.
+    outgoing: mpsc::Sender<Option<Value>>,
+    /// Its responses, as they were sent.
     incoming: wake::Receiver<io::Result<Vec<u8>>>,
     log: Arc<Mutex<Captured>>,
     /// Closes with its stderr.
@@ -39,16 +41,32 @@ impl Local {
         let Pipes { mut stdin, stdout, stderr } = process
             .take_pipes()
             .map_err(|error| FailureKind::Service.failure(format!("{name}: {error}")))?;
-        let (outgoing, to_write) = mpsc::channel::<String>();
+        let (outgoing, to_write) = mpsc::channel::<Option<Value>>();
         thread::spawn(move || {
-            to_write.iter().try_for_each(|line| stdin.write_all(line.as_bytes()))
-        });
-        let (read, incoming) = wake::channel();
-        thread::spawn(move || {
-            let mut stdout = BufReader::new(stdout);
-            std::iter::from_fn(|| read_line(&mut stdout).transpose()).all(|line| read.send(line))
+            to_write
+                .iter()
+                .map_while(|message| message)
+                .try_for_each(|message| stdin.write_all(format!("{message}\n").as_bytes()))
         });
         let log = Arc::new(Mutex::new(Captured::default()));
+        let ((responses, incoming), replies, kept) =
+            (wake::channel(), outgoing.clone(), log.clone());
+        thread::spawn(move || {
+            let mut stdout = BufReader::new(stdout);
+            std::iter::from_fn(|| read_line(&mut stdout).transpose()).all(|line| {
+                match line.map(sort) {
+                    Ok(Line::Response(bytes)) => responses.send(Ok(bytes)),
+                    Ok(Line::Other(message)) => {
+                        answer_to(&message).is_none_or(|answer| replies.send(Some(answer)).is_ok())
+                    }
+                    Ok(Line::Talk(bytes)) => {
+                        kept.lock().push(&[&bytes[..], b"\n"].concat());
+                        true
+                    }
+                    Err(error) => responses.send(Err(error)),
+                }
+            })
+        });
         let kept = log.clone();
         let (is_logging, logging) = wake::channel();
         thread::spawn(move || {
@@ -59,11 +77,6 @@ impl Local {
             }
         });
         Ok(Self { name, process, outgoing, incoming, log, logging })
-    }
-
-    fn write(&self, message: &Value) {
-        // A server that has gone is noticed when its answer does not come.
-        _ = self.outgoing.send(format!("{message}\n"));
     }
 
     fn died(&self, setting: Setting<'_>) -> Failure {
@@ -77,48 +90,63 @@ impl Local {
 }
 
 impl Transport for Local {
-    fn send(
-        &mut self,
-        message: &Value,
-        _revision: Option<&str>,
-        setting: Setting<'_>,
-    ) -> Result<Value, Failure> {
-        self.write(message);
-        let Some(id) = message.get("id") else { return Ok(Value::Null) };
+    fn send(&mut self, outgoing: &Outgoing<'_>, setting: Setting<'_>) -> Result<Value, Failure> {
+        // A server that has gone is noticed when its answer does not come.
+        _ = self.outgoing.send(Some(outgoing.message.clone()));
+        let Some(id) = outgoing.message.get("id") else { return Ok(Value::Null) };
         loop {
-            let line =
-                setting.bounds.receive(&self.incoming).map_err(|halt| halted(&self.name, halt))?;
+            let line = setting.bounds.receive(&self.incoming).map_err(|halt| {
+                let mut failure = halted(&self.name, halt);
+                failure.message += &last_words(&self.log.lock().printed(setting.secrets).text);
+                failure
+            })?;
             let line = line.ok_or_else(|| self.died(setting))?.map_err(|error| {
                 FailureKind::Service.in_doubt(format!("{}: {error}", self.name))
             })?;
-            if line.is_empty() {
-                continue;
-            }
             let line = setting.warnings.decode(&line, "the MCP server's answer");
-            let Some(received) = json::parse_result(&line).ok().filter(Value::is_object) else {
+            let received = json::parse_result(&line).map_err(|_| {
                 let line = setting.secrets.mask(&line);
-                return Err(FailureKind::Service.in_doubt(format!(
+                FailureKind::Service.in_doubt(format!(
                     "{} sent a line that is not JSON-RPC: {}",
                     self.name,
                     value::clip(&line, 200)
-                )));
-            };
-            match (received.get("id"), received.get("method").and_then(Value::as_str)) {
-                (Some(answered), None) if answered == id || answered.is_null() => {
-                    return Ok(received);
-                }
-                (Some(asked), Some("ping")) => {
-                    self.write(&json!({ "jsonrpc": "2.0", "id": asked, "result": {} }))
-                }
-                (Some(asked), Some(_)) => {
-                    self.write(&json!({ "jsonrpc": "2.0", "id": asked, "error": { "code": METHOD_NOT_FOUND, "message": "not offered" } }));
-                }
-                _ => {}
+                ))
+            })?;
+            if answers(&received, id) {
+                return Ok(received);
             }
         }
     }
 
     fn is_usable(&self) -> bool {
         !self.process.has_ended()
+    }
+}
+
+/// The end of its input asks it to leave. Signals follow only if it stays.
+impl Drop for Local {
+    fn drop(&mut self) {
+        _ = self.outgoing.send(None);
+        self.process.wait_for_end(farewell().timeout());
+    }
+}
+
+enum Line {
+    /// Or what was meant as one, and is broken.
+    Response(Vec<u8>),
+    Other(Value),
+    /// A banner or a log, which servers print although they must not.
+    Talk(Vec<u8>),
+}
+
+fn sort(mut line: Vec<u8>) -> Line {
+    // A banner with no line end runs into the next message.
+    let start = line.iter().position(|&byte| byte == b'{').unwrap_or(line.len());
+    let text = String::from_utf8_lossy(line.split_at(start).1);
+    match json::parse_result(&text) {
+        Ok(message) if is_response(&message) => Line::Response(line.split_off(start)),
+        Ok(message) if message.get("method").is_some() => Line::Other(message),
+        Err(_) if start == 0 && text.contains("\"jsonrpc\"") => Line::Response(line),
+        _ => Line::Talk(line),
     }
 }

@@ -8,19 +8,23 @@ use troth_plan::{Map, Value, json, value};
 
 pub use self::stream::serve;
 use super::{
-    CAPABILITIES_KEY, METHOD_NOT_FOUND, SESSION_REVISION, STATELESS_REVISION, VERSION_KEY,
+    CAPABILITIES_KEY, METHOD_NOT_FOUND, SESSION_REVISION, STATELESS_REVISION, UNSUPPORTED_VERSION,
+    VERSION_KEY,
 };
 
 const SESSION_REVISIONS: [&str; 4] = [SESSION_REVISION, "2025-06-18", "2025-03-26", "2024-11-05"];
 const PARSE_ERROR: i64 = -32700;
 const INVALID_REQUEST: i64 = -32600;
 const INVALID_PARAMS: i64 = -32602;
-const UNSUPPORTED_VERSION: i64 = -32022;
+const INTERNAL_ERROR: i64 = -32603;
 
-pub trait Tools {
+pub trait Tools: Sync {
     fn instructions(&self) -> &str;
     fn list(&self) -> Vec<Tool>;
-    fn call(&mut self, tool_use: &ToolUse) -> ToolResult;
+    fn call(&self, tool_use: &ToolUse) -> ToolResult;
+
+    /// Whether a call of this tool begins only once the client's earlier calls have ended.
+    fn waits_its_turn(&self, tool: &str) -> bool;
 }
 
 pub struct Tool {
@@ -65,14 +69,14 @@ pub trait Peer {
 }
 
 struct Host<'a> {
-    tools: &'a mut dyn Tools,
+    tools: &'a dyn Tools,
     peer: &'a mut dyn Peer,
 }
 
 type Fault = (i64, String);
 
 /// Only a request has a response.
-pub fn respond(tools: &mut dyn Tools, peer: &mut dyn Peer, bytes: &[u8]) -> Option<Value> {
+pub fn respond(tools: &dyn Tools, peer: &mut dyn Peer, bytes: &[u8]) -> Option<Value> {
     let text = str::from_utf8(bytes).map_err(|error| error.to_string());
     let message =
         match text.and_then(|text| json::parse_result(text).map_err(|error| error.to_string())) {

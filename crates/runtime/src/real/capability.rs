@@ -2,6 +2,7 @@
 
 use troth_drivers::{command::CommandDriver, http::HttpDriver, mcp::McpDriver};
 use troth_gate::{Driver, Permit, effect::Setting};
+use troth_login::Logins;
 use troth_machine::FailureKind;
 use troth_plan::{Capability, DriverSpec, RunId, limits};
 
@@ -48,10 +49,18 @@ pub(super) fn drivers<'a>(
                 DriverSpec::Command { request, ok } => {
                     CommandDriver { setting, request: Some(request), ok }.invoke(permit)
                 }
-                DriverSpec::Mcp { request, tool } => {
-                    McpDriver { setting, servers, request, tool }.invoke(permit)
+                DriverSpec::Mcp { request, tool } => McpDriver {
+                    setting,
+                    servers,
+                    logins: &Logins::at(at.turn.runtime.ledger.home.logins()),
+                    request,
+                    tool,
                 }
-                _ => HttpDriver { setting, request: spec.request() }.invoke(permit),
+                .invoke(permit),
+                DriverSpec::Http { request, reading } => {
+                    HttpDriver { setting, request, reading }.invoke(permit)
+                }
+                DriverSpec::Workflow { .. } => unreachable!("a child run has its own driver"),
             }
         };
         drivers.push(driver(spec.name(), invoke));

@@ -12,7 +12,6 @@ use std::{
 };
 
 use futures::{StreamExt, future, stream};
-use hyper_util::client::proxy::matcher::Matcher;
 use tokio::{
     io::{AsyncWriteExt, copy_bidirectional_with_sizes},
     net::{TcpListener, TcpStream, lookup_host},
@@ -44,7 +43,7 @@ pub(crate) struct Network<'a> {
     /// The client's own provider, which no ruling is asked about.
     provider: &'a [HostRule],
     judge: Judge<'a>,
-    upstream: Matcher,
+
     allowed: RefCell<HashSet<(String, u16)>>,
 }
 
@@ -61,7 +60,7 @@ impl From<io::Error> for Failure {
 
 impl<'a> Network<'a> {
     pub(crate) fn new(rules: &'a [HostRule], provider: &'a [HostRule], judge: Judge<'a>) -> Self {
-        Self { rules, provider, judge, upstream: Matcher::from_env(), allowed: RefCell::default() }
+        Self { rules, provider, judge, allowed: RefCell::default() }
     }
 
     /// Every connection ends with it.
@@ -107,8 +106,7 @@ impl<'a> Network<'a> {
                 timeout(PATIENCE, Request::read(&mut client)).await.map_err(io::Error::from)??;
             let addresses = self.admit(&request.host, request.port).await?;
             let is_local = addresses.iter().any(|address| address.ip().is_loopback());
-            let upstream =
-                request.uri().filter(|_| !is_local).and_then(|uri| self.upstream.intercept(&uri));
+            let upstream = if is_local { None } else { request.upstream() };
             let server = match &upstream {
                 Some(upstream) => connect(&request::addresses_of(upstream).await?).await?,
                 None => connect(&addresses).await?,

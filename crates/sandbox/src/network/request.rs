@@ -3,7 +3,7 @@
 use std::{io, net::SocketAddr};
 
 use futures::future;
-use hyper_util::client::proxy::matcher::Intercept;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_buf},
     net::{TcpStream, lookup_host},
@@ -65,9 +65,12 @@ impl Request {
         })
     }
 
-    /// By which an upstream proxy is chosen.
-    pub(super) fn uri<T: std::str::FromStr>(&self) -> Option<T> {
-        self.url.origin().ascii_serialization().parse().ok()
+    pub(super) fn upstream(&self) -> Option<Intercept> {
+        let (_, proxy) = troth_sys::http::proxy::address(self.url.scheme(), self.url.host_str()?)?;
+        Matcher::builder()
+            .all(proxy)
+            .build()
+            .intercept(&self.url.origin().ascii_serialization().parse().ok()?)
     }
 
     pub(super) async fn pass_on(

@@ -1,21 +1,19 @@
 //! `troth mcp`: an agent in an editor takes the agent steps of runs that this process drives.
 
+mod desk;
 mod followed;
 mod progress;
-mod remote;
+
 mod requests;
 
 use std::{
     collections::{HashMap, HashSet},
     io::{BufRead, Write},
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        mpsc::{self, Receiver, Sender},
-    },
-    thread::{self, Scope},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use serde_json::json;
 use troth_analysis::Workflow;
 use troth_engine::{Engine, Error, Ledger, Result, Runtime, lists::RunFilter, starts};
@@ -26,76 +24,76 @@ use troth_plan::{RunId, Type, Value, suggest, value};
 use troth_runtime::{
     Origin,
     real::agent::{
-        Editor, Offer,
+        Offer,
         tools::{self, tool},
     },
 };
 
-use self::followed::Followed;
-pub use self::remote::{Attachment, attach};
+use self::{desk::Desk, followed::Followed};
 
 const INSTRUCTIONS: &str = "Troth runs workflows, and gives you their agent steps as tasks. Call `start`, do each task that you \
     are given, and `submit` it; the reply says what comes next. Troth chooses the route. Only a person can answer a question.";
 
-enum News {
-    Offered(Offer),
-    /// The thread that drove this run has ended.
-    Rested(RunId, Result<()>),
-}
-
-struct Offers(Sender<News>);
-
-impl Editor for Offers {
-    fn offer(&self, offer: Offer) {
-        _ = self.0.send(News::Offered(offer));
-    }
-}
-
-struct EditorTools<'s, 'e> {
+struct EditorTools {
     /// For everything but driving, so that no decision's fixer is offered here.
-    runtime: &'e Runtime,
-    driver: &'e Runtime,
-    paths: &'e [PathBuf],
-    scope: &'s Scope<'s, 'e>,
-    sender: Sender<News>,
-    news: Receiver<News>,
-    driving: HashSet<RunId>,
-    /// Each with the topmost run above its own.
-    offers: Vec<(RunId, Offer)>,
-    followed: HashMap<RunId, Followed>,
+    runtime: Runtime,
+    driver: Runtime,
+    paths: Vec<PathBuf>,
+    desk: Arc<Desk>,
+    /// Held while a run is recorded, so that a request that is sent twice at once starts one.
+    starting: Mutex<()>,
+    followed: Mutex<HashMap<RunId, Followed>>,
     /// Questions whose form the person has closed, and is not shown again.
-    dismissed: HashSet<String>,
+    dismissed: Mutex<HashSet<String>>,
+}
+
+/// One user's tasks, which all of that user's calls share.
+#[derive(Clone)]
+pub struct Attachment {
+    tools: Arc<EditorTools>,
+    /// Whether a form that the client says was filled in counts as the person's answer.
+    pub may_answer: bool,
 }
 
 /// Serves the workflows under `path` until the client goes. Its runs stay resumable.
-pub fn serve(engine: &Engine, path: &Path, input: impl BufRead, output: impl Write) -> Result<()> {
+pub fn serve(
+    engine: &Engine,
+    path: &Path,
+    input: impl BufRead,
+    output: impl Write + Send,
+) -> Result<()> {
     discover::files(path, discover::WORKFLOW)?;
-    with_tools(engine, &[path.to_owned()], |tools| {
-        let served = host::serve(input, output, tools);
-        engine.runtime.interrupt.request();
-        served.map_err(Error::io("serve", Path::new("standard input")))
-    })
+    let attachment =
+        Attachment { may_answer: true, ..Attachment::new(engine, vec![path.to_owned()]) };
+    let served = host::serve(input, output, &attachment);
+    engine.runtime.interrupt.request();
+    attachment.close();
+    served.map_err(Error::io("serve", Path::new("standard input")))
 }
 
-/// Returns once the runs that the session drives have let go.
-fn with_tools<T>(engine: &Engine, paths: &[PathBuf], work: impl FnOnce(&mut dyn Tools) -> T) -> T {
-    let (sender, news) = mpsc::channel();
-    let driver = &engine.for_editor(Arc::new(Offers(sender.clone())));
-    thread::scope(|scope| {
-        let (driving, offers, followed, dismissed) = Default::default();
-        work(&mut EditorTools {
-            runtime: &engine.runtime,
-            driver,
-            paths,
-            scope,
-            sender,
-            news,
-            driving,
-            offers,
-            followed,
-            dismissed,
-        })
-    })
+impl Attachment {
+    pub fn new(engine: &Engine, paths: Vec<PathBuf>) -> Self {
+        let desk = Arc::new(Desk::default());
+        let (runtime, driver) = (engine.runtime.clone(), engine.for_editor(desk.clone()));
+        let (starting, followed, dismissed) = Default::default();
+        Self {
+            tools: Arc::new(EditorTools {
+                runtime,
+                driver,
+                paths,
+                desk,
+                starting,
+                followed,
+                dismissed,
+            }),
+            may_answer: false,
+        }
+    }
+
+    /// Returns once its runs have let go, which they do when the engine is interrupted.
+    pub fn close(&self) {
+        self.tools.desk.close();
+    }
 }
 
 fn all_tools() -> Vec<Tool> {
@@ -124,7 +122,7 @@ fn all_tools() -> Vec<Tool> {
     own.into_iter().chain(tools::of_step(&Type::object([]).json_schema(), true)).collect()
 }
 
-impl Tools for EditorTools<'_, '_> {
+impl Tools for Attachment {
     fn instructions(&self) -> &str {
         INSTRUCTIONS
     }
@@ -133,13 +131,23 @@ impl Tools for EditorTools<'_, '_> {
         all_tools()
     }
 
-    fn call(&mut self, tool_use: &ToolUse) -> ToolResult {
-        self.dispatch(tool_use).unwrap_or_else(|error| ToolResult::Refused(error.to_string()))
+    fn waits_its_turn(&self, _: &str) -> bool {
+        false
+    }
+
+    fn call(&self, tool_use: &ToolUse) -> ToolResult {
+        let mut tool_use = tool_use.clone();
+        if !self.may_answer {
+            (tool_use.can_elicit, tool_use.elicited) = (false, None);
+        }
+        self.tools
+            .dispatch(&tool_use)
+            .unwrap_or_else(|error| ToolResult::Refused(error.to_string()))
     }
 }
 
-impl EditorTools<'_, '_> {
-    fn dispatch(&mut self, tool_use: &ToolUse) -> Result<ToolResult> {
+impl EditorTools {
+    fn dispatch(&self, tool_use: &ToolUse) -> Result<ToolResult> {
         // The call that raised the form has been made already.
         if let Some((question, form)) = &tool_use.elicited {
             let run = self.take_form(question, form)?;
@@ -214,7 +222,7 @@ impl EditorTools<'_, '_> {
         }
     }
 
-    fn start(&mut self, name: &str, tool_use: &ToolUse) -> Result<RunId> {
+    fn start(&self, name: &str, tool_use: &ToolUse) -> Result<RunId> {
         let workflows = self.workflows()?;
         let is_named = |(file, workflow): &&(PathBuf, Workflow)| {
             workflow.definition.plan.name == name || file.ends_with(name)
@@ -231,27 +239,29 @@ impl EditorTools<'_, '_> {
         let id = request_id
             .or(tool_use.harness_id.as_deref())
             .map(|request| RunId::derived(&json!([workflow.file(), request, inputs]).to_string()));
+        let _starting = id.as_ref().map(|_| self.starting.lock());
         if let Some((request_id, id)) = request_id.zip(id.as_ref())
-            && let Some(earlier) = requests::claim(self.runtime, workflow, request_id, id, &inputs)?
+            && let Some(earlier) =
+                requests::claim(&self.runtime, workflow, request_id, id, &inputs)?
         {
             return Ok(earlier);
         }
         if let Some(id) = &id
-            && (self.driving.contains(id) || self.ledger().store.run(id)?.is_some())
+            && self.ledger().store.run(id)?.is_some()
         {
             return Ok(id.clone());
         }
         let origin = Origin { caller: Caller::Attached, id, ..Origin::default() };
         self.runtime
-            .record(starts::prepare(self.runtime, &workflow.file(), |_| inputs, origin, &())?, &())
+            .record(starts::prepare(&self.runtime, &workflow.file(), |_| inputs, origin, &())?, &())
     }
 
-    fn on_task(&mut self, task: &str, tool_use: &ToolUse) -> Result<ToolResult> {
+    fn on_task(&self, task: &str, tool_use: &ToolUse) -> Result<ToolResult> {
         let run = self.own_run(&task.split('/').next().unwrap_or_default().into())?;
-        self.settle(&run)?;
-        let offer = self.offer_among(|_, offer| offer.id == task);
-        let result = offer.and_then(|offer| offer.send(tool_use));
-        let is_over = !offer.is_some_and(Offer::is_open);
+        self.desk.settle(&self.driver, &run)?;
+        let offer = self.desk.task(task);
+        let result = offer.as_ref().and_then(|offer| offer.send(tool_use));
+        let is_over = !offer.as_ref().is_some_and(Offer::is_open);
         match result {
             Some(ToolResult::Done(_)) if is_over => self.next(&run, tool_use),
             Some(ToolResult::Refused(_)) if is_over && tool_use.name != tools::SUBMIT => {

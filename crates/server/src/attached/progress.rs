@@ -1,95 +1,38 @@
 //! Moves a run on for an attached agent, and says where it has got to.
 
-use std::{
-    collections::hash_map::Entry,
-    time::{Duration, Instant},
-};
+use std::collections::hash_map::Entry;
 
 use serde_json::json;
 use troth_engine::{Error, Reply, Result};
 use troth_machine::{Channel, Refusal, Status};
 use troth_mcp::host::{ToolResult, ToolUse};
 use troth_plan::{QuestionId, RunId, Value, value};
-use troth_runtime::{
-    real::agent::Offer,
-    report::{self, QuestionReport},
-};
+use troth_runtime::report::{self, QuestionReport};
 
-use super::{EditorTools, Followed, News};
+use super::{EditorTools, Followed};
 
-/// Less than the minute after which editors give up on a tool.
-const PATIENCE: Duration = Duration::from_secs(45);
-
-impl EditorTools<'_, '_> {
-    /// Drives the run until it has a task, comes to rest or has kept the agent long enough.
-    pub(super) fn settle(&mut self, run: &RunId) -> Result<()> {
-        let began = Instant::now();
-        let mut has_driven = false;
-        loop {
-            let mut news = self.news.try_recv().ok();
-            if news.is_none() {
-                self.offers.retain(|(_, offer)| offer.is_open());
-                if self.offer_of(run).is_some() || (has_driven && !self.driving.contains(run)) {
-                    return Ok(());
-                }
-                has_driven |= self.drive(run);
-                news = self.news.recv_timeout(PATIENCE.saturating_sub(began.elapsed())).ok();
-            }
-            match news {
-                Some(News::Offered(offer)) => {
-                    self.offers.push((self.ledger().topmost(&offer.run)?, offer))
-                }
-                Some(News::Rested(rested, result)) => {
-                    self.driving.remove(&rested);
-                    result?;
-                }
-                None => return Ok(()),
-            }
-        }
-    }
-
-    /// Says whether it had to start.
-    fn drive(&mut self, run: &RunId) -> bool {
-        let (driver, sender, run) = (self.driver, self.sender.clone(), run.clone());
-        let is_new = self.driving.insert(run.clone());
-        if is_new {
-            self.scope.spawn(move || {
-                let result = Error::catching(|| driver.try_resume(&run, &()).map(drop));
-                _ = sender.send(News::Rested(run, result));
-            });
-        }
-        is_new
-    }
-
-    pub(super) fn offer_among(&self, is_meant: impl Fn(&RunId, &Offer) -> bool) -> Option<&Offer> {
-        self.offers.iter().find(|(top, offer)| is_meant(top, offer)).map(|(_, offer)| offer)
-    }
-
-    fn offer_of(&self, run: &RunId) -> Option<&Offer> {
-        self.offer_among(|top, _| top == run)
-    }
-
-    pub(super) fn next(&mut self, run: &RunId, tool_use: &ToolUse) -> Result<ToolResult> {
-        self.settle(run)?;
-        let ledger = &self.runtime.ledger;
-        let followed = match self.followed.entry(run.clone()) {
+impl EditorTools {
+    pub(super) fn next(&self, run: &RunId, tool_use: &ToolUse) -> Result<ToolResult> {
+        let offer = self.desk.settle(&self.driver, run)?;
+        let (ledger, mut known) = (&self.runtime.ledger, self.followed.lock());
+        let followed = match known.entry(run.clone()) {
             Entry::Occupied(known) => known.into_mut().catch_up(ledger)?,
             Entry::Vacant(unknown) => unknown.insert(Followed::open(ledger, run)?),
         };
         let (report, answered) = (report::of(ledger, followed.run())?, followed.recent_answers());
         if report.status.is_final() {
-            self.followed.remove(run);
+            known.remove(run);
         }
         let mut state =
             value::into_map(json!({ "run": run, "status": report.status, "answered": answered }));
-        let more = match (self.offer_of(run), report.status) {
+        let more = match (offer, report.status) {
             (Some(offer), _) => {
                 let mut task = value::into_map(json!({ "id": offer.id }));
                 task.extend(value::into_map(offer.brief.clone()));
                 json!({ "task": task })
             }
             (None, Status::Waiting) => match report.questions.iter().find(|question| {
-                tool_use.can_elicit && !self.dismissed.contains(question.id.as_str())
+                tool_use.can_elicit && !self.dismissed.lock().contains(question.id.as_str())
             }) {
                 Some(question) => return Ok(form(question)),
                 None if report.questions.is_empty() => {
@@ -112,7 +55,7 @@ impl EditorTools<'_, '_> {
     }
 
     /// Records what the person chose, and gives the run to go on with.
-    pub(super) fn take_form(&mut self, question: &str, form: &Value) -> Result<RunId> {
+    pub(super) fn take_form(&self, question: &str, form: &Value) -> Result<RunId> {
         let run = self.own_run(&QuestionId::from(question).run().unwrap_or_default())?;
         let field = |name| {
             form.get("content")
@@ -120,7 +63,7 @@ impl EditorTools<'_, '_> {
                 .unwrap_or_default()
                 .to_owned()
         };
-        self.dismissed.insert(question.to_owned());
+        self.dismissed.lock().insert(question.to_owned());
         if form.get("action").is_some_and(|action| action == "accept") {
             let reply = Reply {
                 question: question.into(),

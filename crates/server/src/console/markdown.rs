@@ -1,7 +1,7 @@
 //! Markdown that anyone may have written. Its HTML stays text, it fetches nothing, and it hides nothing.
 
 use maud::{Markup, PreEscaped, html};
-use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{Alignment, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 
 use super::parts::block;
 
@@ -33,11 +33,9 @@ pub(super) fn render(text: &str) -> Markup {
                 events.push(Event::End(TagEnd::Heading(HeadingLevel::H3)))
             }
             // Its alignment would need a `style`.
-            Event::Start(Tag::Table(columns)) => {
-                events.push(Event::Start(Tag::Table(vec![
-                    pulldown_cmark::Alignment::None;
-                    columns.len()
-                ])))
+            Event::Start(Tag::Table(mut columns)) => {
+                columns.fill(Alignment::None);
+                events.push(Event::Start(Tag::Table(columns)));
             }
             other => events.push(other),
         }

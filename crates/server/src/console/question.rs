@@ -70,7 +70,7 @@ fn preview(text: &str) -> Markup {
         if text.starts_with("--- ") { Some(0) } else { text.find("\n--- ").map(|at| at + 1) };
     let (words, patch) = text.split_at(start.unwrap_or(text.len()));
     html! {
-        @if !words.is_empty() { p.text class=(if patch.is_empty() { "quiet" } else { "notice" }) { (message(words.trim_end())) } }
+        @if !words.is_empty() { p.text.quiet[patch.is_empty()].notice[!patch.is_empty()] { (message(words.trim_end())) } }
         @if !patch.is_empty() { (diff(patch)) }
     }
 }

@@ -41,7 +41,7 @@ pub(super) fn steps(request: &Request, run: &Run, timeline: &Timeline) -> Markup
         @if shown.len() < all.len() { @for step in all.iter().filter(|step| step.failures.iter().any(|each| each.then == "fatal")).take(3) { div.card { (describe(step)) } } }
         (more)
         @if shown.is_empty() { (empty("No step has begun.")) }
-        @else { (table(["Step", "State", "~When", ">Took", ">Cost"], shown.iter().map(row))) }
+        @else { (table(["Step", "State", "~When", "~>Took", ">Cost"], shown.iter().map(row))) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     collections::{HashMap, VecDeque},
     convert::Infallible,
     sync::Arc,
-    thread::{self, JoinHandle},
+    thread,
 };
 
 use axum::{
@@ -37,7 +37,7 @@ const MOST_SESSIONS: usize = 1024;
 #[derive(Default)]
 pub(super) struct Clients {
     /// By user, so that a client that comes back finds its task.
-    attachments: Mutex<HashMap<String, (Attachment, JoinHandle<()>)>>,
+    attachments: Mutex<HashMap<String, Attachment>>,
     /// Oldest first.
     open: Mutex<VecDeque<McpSession>>,
     /// Requests to clients that have no result yet, by user and id.
@@ -69,26 +69,19 @@ pub(super) fn routes() -> [Route; 3] {
 impl Clients {
     /// Waits for the runs of attached agents to let go.
     pub(super) fn close(&self) {
-        for (attachment, thread) in std::mem::take(&mut *self.attachments.lock()).into_values() {
-            drop(attachment);
-            _ = thread.join();
-        }
+        let attachments = std::mem::take(&mut *self.attachments.lock());
+        attachments.values().for_each(Attachment::close);
     }
 
     fn attachment(&self, request: &Request) -> Attachment {
         let attach = || {
-            crate::attached::attach(
-                request.service().engine.as_user(request.user()),
+            Attachment::new(
+                &request.service().engine.as_user(request.user()),
                 request.service().paths.clone(),
             )
         };
-        let mut attachment = self
-            .attachments
-            .lock()
-            .entry(request.user().to_owned())
-            .or_insert_with(attach)
-            .0
-            .clone();
+        let mut attachment =
+            self.attachments.lock().entry(request.user().to_owned()).or_insert_with(attach).clone();
         attachment.may_answer = matches!(request.bearer, Bearer::User { mcp_only: false, .. });
         attachment
     }
@@ -134,13 +127,13 @@ fn post(request: &Request) -> Outcome {
         capabilities: clients.capabilities(request)?,
         events: None,
     };
-    let (mut tools, field) =
+    let (tools, field) =
         (clients.attachment(request), |key| message.get(key).and_then(Value::as_str));
     if field("method") == Some("tools/call") && client.capabilities.get("elicitation").is_some() {
         let (events, mut sent) = unbounded_channel();
         client.events = Some(events.clone());
         thread::spawn(move || {
-            host::respond(&mut tools, &mut client, &text).map(|response| events.send(response))
+            host::respond(&tools, &mut client, &text).map(|response| events.send(response))
         });
         let frame =
             |event: Value| Ok::<_, Infallible>(format!("event: message\ndata: {event}\n\n"));
@@ -155,7 +148,7 @@ fn post(request: &Request) -> Outcome {
     {
         _ = asker.send(message.get("result").cloned().unwrap_or_default());
     }
-    let mut response = reply(request, host::respond(&mut tools, &mut client, &text));
+    let mut response = reply(request, host::respond(&tools, &mut client, &text));
     if field("method") == Some("initialize")
         && response.status() == StatusCode::OK
         && let Ok(id) = HeaderValue::try_from(clients.begin(client)?)

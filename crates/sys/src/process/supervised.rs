@@ -99,6 +99,11 @@ impl Supervised {
         poll(&mut socket, Some(&Timespec::default())) == Ok(1)
     }
 
+    /// Gives it that long to end by itself.
+    pub fn wait_for_end(&self, longest: Duration) {
+        wait_for([self.socket.as_fd()].into_iter(), None, Some(longest));
+    }
+
     /// Feeds the process `input` and passes on its output, until it exits or `bounds` end it.
     pub fn finish(
         mut self,

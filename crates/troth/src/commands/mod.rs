@@ -8,6 +8,7 @@ mod init;
 mod install;
 mod lane;
 mod ledger;
+mod login;
 mod look;
 mod mcp;
 mod one_off;
@@ -108,6 +109,8 @@ pub(crate) enum Command {
     /// Create, list and revoke tokens, for people and for agents
     #[command(subcommand)]
     Token(token::Token),
+    /// Sign in to an MCP server that needs OAuth
+    Login(login::Login),
     /// Check, run and verify declared builds
     #[command(subcommand)]
     Lane(lane::Lane),
@@ -174,6 +177,7 @@ impl Command {
             Self::Explain(command) => command.run(console),
             Self::Policy(command) => command.run(console),
             Self::Token(command) => command.run(console),
+            Self::Login(command) => command.run(console),
             Self::Audit(command) => command.run(console),
             Self::Export(command) => command.run(console),
             Self::Doctor => install::doctor(console),

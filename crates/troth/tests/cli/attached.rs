@@ -192,3 +192,32 @@ fn a_request_id_that_is_used_again_for_something_else_is_refused() {
     assert_eq!(call("note", json!({ "text": "first" })), first);
     assert_eq!(project.read("notes"), "first\n");
 }
+
+/// Waits for a file that only the call after it makes.
+const WAITS: &str = r#"
+    capabilities:
+      wait: { class: read, timeout: 60s, command: [sh, -c, "touch began; until [ -e go ]; do sleep 0.02; done"] }
+      go: { class: write, command: [touch, go] }
+    "#;
+
+#[test]
+fn a_slow_call_holds_up_neither_a_ping_nor_the_next_call() {
+    let project = Project::with_activity("steps: [{ id: s, agent: Work., tools: [wait, go] }]")
+        .file("troth.yaml", WAITS);
+    let mut client = Client::new(&project);
+    let task = client.call("start", &json!({ "workflow": "flow" }))["task"]["id"].clone();
+    let call =
+        |id, capability| tool_call(id, "call", &json!({ "task": task, "capability": capability }));
+    writeln!(client.input, "{}", call(10, "wait")).unwrap();
+    eventually("the slow call", || project.root.join("began").exists());
+    assert_eq!(client.send(r#"{"jsonrpc":"2.0","id":11,"method":"ping"}"#)["id"], 11);
+    assert_eq!(items(&client.call("list_workflows", &json!({}))["runs"]).len(), 1);
+    let replies = [client.send(&call(12, "go")), client.send("")];
+    assert!(
+        replies.iter().all(|reply| reply["result"]["structuredContent"].is_object()),
+        "{replies:?}"
+    );
+    let ended = client.call("submit", &json!({ "task": task, "values": {} }));
+    assert_eq!(ended["status"], "completed");
+    project.assert_audit_passes(&ended);
+}

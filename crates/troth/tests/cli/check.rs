@@ -70,3 +70,21 @@ fn a_graph_keeps_users_text_as_text() {
     let svg = project.troth(&["graph", FLOW, "--format", "svg"]).exits(0).says("&lt;b&gt;").stdout;
     assert!(svg.contains("<svg") && !svg.contains("<b>"));
 }
+
+#[test]
+fn sarif_fingerprints_tell_twins_apart_and_survive_a_moved_line() {
+    let prints = |above: &str| {
+        let flow =
+            one_activity("", "steps: [{ id: s, run: [ls], x: 1 }, { id: t, run: [ls], x: 1 }]");
+        let log = Project::with_flow(&format!("{above}{flow}"))
+            .troth(&["check", "--format", "sarif"])
+            .json();
+        items(&log["runs"][0]["results"])
+            .iter()
+            .map(|result| result["partialFingerprints"].clone())
+            .collect::<Vec<_>>()
+    };
+    let before = prints("");
+    assert_ne!(before[0]["primaryLocationLineHash"], before[1]["primaryLocationLineHash"]);
+    assert_eq!(before, prints("# A note.\n\n"));
+}

@@ -28,7 +28,9 @@ pub(crate) fn assert_fits_schema(format: &str, yaml: &str) {
 
 /// A workflow around some activities, as `docs/rules.md` describes it.
 pub(crate) fn around(activities: &str) -> String {
-    let activities: String = dedent(activities).lines().map(|line| format!("  {line}\n")).collect();
+    let indent =
+        |line: &str| format!("{}{line}\n", if line.starts_with("schedule:") { "" } else { "  " });
+    let activities: String = dedent(activities).lines().map(indent).collect();
     format!(
         "workflow: flow\nstart: a\ninputs: {{ flag: boolean, size: {{ type: string, enum: [s, m, l] }} }}\nactivities:\n{activities}"
     )

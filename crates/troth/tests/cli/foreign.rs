@@ -19,4 +19,8 @@ fn a_spec_is_pinned_by_a_flag_or_by_a_transcript() {
     audit(&["--spec-version", &digest]).exits(0);
     audit(&["--spec-version", &digest[..12]]).exits(2);
     audit(&["--transcript", "ots"]).exits(0);
+    project.write("rows", &format!("{:#}", json!([row])));
+    audit(&["--transcript", "ots"]).exits(0);
+    project.write("rows", &json!([row, row]).to_string());
+    audit(&["--transcript", "ots"]).exits(1).says("state_discontinuity");
 }

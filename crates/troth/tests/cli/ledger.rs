@@ -107,10 +107,30 @@ fn evidence_reaches_other_machines_and_steps_never_get_the_url() {
 }
 
 #[test]
+fn a_role_with_one_schema_and_one_connection_is_enough() {
+    isolated(|| {
+        let server = Server::start("postgres");
+        server.sql("CREATE ROLE guest LOGIN PASSWORD 'p@ss word' CONNECTION LIMIT 1").exits(0);
+        let project = Project::with_activity("steps: [{ id: s, run: [sleep, '3'] }]")
+            .env(URL, "postgres://127.0.0.1")
+            .env("TROTH_LEASE", "2s");
+        let project = project
+            .env("PGPORT", "54329")
+            .env("PGDATABASE", "postgres")
+            .env("PGUSER", "guest")
+            .env("PGPASSWORD", "p@ss word");
+        project.troth(&["runs"]).exits(2).says("CREATE SCHEMA troth AUTHORIZATION guest");
+        server.sql("CREATE SCHEMA troth AUTHORIZATION guest").exits(0);
+        let runs = [(); 2].map(|()| project.spawn(&["run", FLOW]));
+        runs.into_iter().for_each(|run| _ = run.finish().exits(0));
+    });
+}
+
+#[test]
 fn tls_verifies_the_server_and_no_error_shows_the_password() {
     isolated(|| {
         let (mut server, project) = (Server::start("postgres"), Project::new());
-        let url = server.url();
+        let url = server.direct_url();
         let with =
             |url: String| Ran::from(project.command(&["runs"]).env(URL, url).output().unwrap());
         with(format!("{url}?sslmode=require")).exits(2).says("does not support TLS");
@@ -152,6 +172,18 @@ fn tls_verifies_the_server_and_no_error_shows_the_password() {
         with(trusting.replace("@127.0.0.1", "@localhost")).exits(2).says("certificate");
         with(format!("{url}?sslmode=require")).exits(2).says("certificate");
         with(url).exits(2).says("no encryption");
+
+        std::fs::write(
+            data.join("pg_hba.conf"),
+            "hostssl all all 127.0.0.1/32 scram-sha-256 clientcert=verify-ca",
+        )
+        .unwrap();
+        std::fs::write(data.join("postgresql.auto.conf"), "ssl = on\nssl_ca_file = 'server.crt'")
+            .unwrap();
+        server.sql("SELECT pg_reload_conf()").exits(0);
+        eventually("the demand for a certificate", || with(trusting.clone()).code == 2);
+        with(format!("{trusting}&sslcert={0}/server.crt&sslkey={0}/server.key", data.display()))
+            .exits(0);
     });
 }
 

@@ -61,3 +61,44 @@ fn a_collector_that_fails_changes_nothing() {
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", &url);
     project.troth(&["run", FLOW]).exits(0).says("the trace was not sent");
 }
+
+#[test]
+fn each_standard_variable_is_honoured_or_warned_of_by_name() {
+    let (sender, received) = mpsc::channel();
+    let url = serve(move |request| {
+        if request.url() == "/slow" {
+            std::thread::sleep(std::time::Duration::from_secs(30));
+        }
+        _ = sender.send(serde_json::from_reader::<_, Value>(request.as_reader()).unwrap());
+        (200, "{}".into())
+    });
+    let project = Project::with_activity("steps: [{ id: s, call: core.echo }]")
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", &url);
+    let with = |set: &[(&str, &str)]| {
+        Ran::from(project.command(&["run", FLOW]).envs(set.iter().copied()).output().unwrap())
+            .exits(0)
+    };
+    for off in [
+        ("OTEL_SDK_DISABLED", "TRUE"),
+        ("OTEL_TRACES_EXPORTER", "none"),
+        ("OTEL_TRACES_SAMPLER", "always_off"),
+    ] {
+        with(&[off]);
+    }
+    assert!(received.try_recv().is_err());
+    with(&[
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.name=night, team=a%2Cb"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+    ])
+    .says("`OTEL_EXPORTER_OTLP_PROTOCOL` is not honoured");
+    let resource = &received.recv().unwrap()["resourceSpans"][0]["resource"]["attributes"];
+    assert_eq!(
+        [&resource[0]["value"]["stringValue"], &resource[1]["value"]["stringValue"]],
+        ["night", "a,b"]
+    );
+    with(&[
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &format!("{url}/slow")),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "200"),
+    ])
+    .says("timed out after 200ms");
+}

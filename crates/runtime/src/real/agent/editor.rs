@@ -1,6 +1,9 @@
 //! An agent that is already running, in an editor, and takes steps as tasks.
 
-use std::sync::{Arc, Weak, mpsc};
+use std::{
+    sync::{Arc, Weak, mpsc},
+    thread,
+};
 
 use troth_gate::{Permit, effect::halted};
 use troth_machine::Outcome;
@@ -16,12 +19,19 @@ pub trait Editor: Send + Sync {
 }
 
 /// An agent step that waits for its agent.
+#[derive(Clone)]
 pub struct Offer {
     pub id: String,
     pub run: RunId,
     pub brief: Value,
-    requests: wake::Sender<(ToolUse, mpsc::Sender<ToolResult>)>,
+    requests: wake::Sender<Message>,
     step: Weak<()>,
+}
+
+enum Message {
+    /// With a way back, since the step keeps no sender of its own: it must notice when the editor has gone.
+    Call(Box<ToolUse>, mpsc::Sender<ToolResult>, wake::Sender<Message>),
+    Ended(ToolResult, mpsc::Sender<ToolResult>),
 }
 
 impl Offer {
@@ -32,7 +42,7 @@ impl Offer {
     /// `None` where the step has ended.
     pub fn send(&self, tool_use: &ToolUse) -> Option<ToolResult> {
         let (reply, result) = mpsc::channel();
-        self.requests.send((tool_use.clone(), reply));
+        self.requests.send(Message::Call(Box::new(tool_use.clone()), reply, self.requests.clone()));
         result.recv().ok()
     }
 }
@@ -51,23 +61,39 @@ pub(super) fn hand_over(
         requests,
         step: Arc::downgrade(&step),
     });
-    loop {
-        let (tool_use, reply) = match at
-            .setting
-            .bounds
-            .receive(&incoming)
-            .and_then(|request| request.ok_or(Halt::Stopped))
-        {
-            Ok(request) => request,
-            Err(halt) => return Ok(halted("the agent", halt).into()),
-        };
-        let result = tools.handle(&tool_use);
-        if let Some(outcome) = tools.conclusion()? {
-            // The agent must find the task closed once it has the reply.
-            drop(step);
-            _ = reply.send(result);
-            return Ok(outcome);
+    thread::scope(move |scope| {
+        // Dropped before the calls are waited for, which could not otherwise report.
+        let incoming = incoming;
+        let (mut calls, mut outcome, mut held) = (0_usize, None, Vec::new());
+        loop {
+            match at
+                .setting
+                .bounds
+                .receive(&incoming)
+                .and_then(|message| message.ok_or(Halt::Stopped))
+            {
+                Ok(Message::Call(tool_use, reply, back)) if outcome.is_none() => {
+                    calls += 1;
+                    scope.spawn(move || back.send(Message::Ended(tools.handle(&tool_use), reply)));
+                }
+                Ok(Message::Call(..)) => {}
+                Ok(Message::Ended(result, reply)) => {
+                    calls -= 1;
+                    outcome = tools.conclusion()?;
+                    held.push((result, reply));
+                }
+                Err(halt) => return Ok(halted("the agent", halt).into()),
+            }
+            let ended = outcome.take_if(|_| calls == 0);
+            if let Some(ended) = ended {
+                // The agent must find the task closed once it has the reply.
+                drop(step);
+                held.into_iter().for_each(|(result, reply)| _ = reply.send(result));
+                return Ok(ended);
+            }
+            if outcome.is_none() {
+                held.drain(..).for_each(|(result, reply)| _ = reply.send(result));
+            }
         }
-        _ = reply.send(result);
-    }
+    })
 }

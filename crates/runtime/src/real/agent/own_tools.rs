@@ -121,7 +121,11 @@ impl Tools for &OwnTools<'_> {
         self.tools.list().into_iter().chain(rule).collect()
     }
 
-    fn call(&mut self, tool_use: &ToolUse) -> ToolResult {
+    fn waits_its_turn(&self, tool: &str) -> bool {
+        self.tools.waits_its_turn(tool)
+    }
+
+    fn call(&self, tool_use: &ToolUse) -> ToolResult {
         let Some(harness) = self.harness.filter(|_| tool_use.name == RULE) else {
             return self.tools.handle(tool_use);
         };

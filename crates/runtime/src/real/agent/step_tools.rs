@@ -410,7 +410,11 @@ impl Tools for &StepTools<'_> {
             .collect()
     }
 
-    fn call(&mut self, tool_use: &ToolUse) -> ToolResult {
+    fn waits_its_turn(&self, tool: &str) -> bool {
+        [tools::SUBMIT, tools::GIVE_UP].contains(&tool)
+    }
+
+    fn call(&self, tool_use: &ToolUse) -> ToolResult {
         let is_stopped_for_news = || {
             self.at.inspect(|run| {
                 run.definition

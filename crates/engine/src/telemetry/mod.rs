@@ -1,23 +1,19 @@
 //! OpenTelemetry traces, sent as OTLP/HTTP JSON when a run ends. They are made from the ledger, so a
 //! run that waited a week, or crossed machines, is still one trace.
 
-use std::time::Duration;
+mod collector;
 
 use jiff::Timestamp;
-use percent_encoding::percent_decode_str;
 use serde_json::json;
-use troth_gate::effect::unanswered;
 use troth_machine::{Caller, Run, Status};
 use troth_plan::{Value, digest::sha256, value};
-use troth_runtime::environment::setting;
-use troth_sys::{Bounds, http};
 
+use self::collector::Collector;
 use crate::{
     Ledger, Observer, Result, Runtime,
     timeline::{self, StepSpan, StepState},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(10);
 const SPANS_PER_REQUEST: usize = 2000;
 
 struct Span {
@@ -32,20 +28,22 @@ struct Span {
 
 /// A collector that fails changes nothing.
 pub(crate) fn send_trace(runtime: &Runtime, run: &Run, observer: &dyn Observer) -> Result<()> {
-    let Some(url) = endpoint() else { return Ok(()) };
+    let Some(collector) = Collector::from_environment(|warning| observer.warn(warning)) else {
+        return Ok(());
+    };
     let ledger = &runtime.ledger;
     let trace = id(&ledger.topmost(&run.id)?, 32);
-    let service = setting("OTEL_SERVICE_NAME").unwrap_or_else(|| "troth".to_owned());
+
     for spans in spans(ledger, run)?.chunks(SPANS_PER_REQUEST) {
         let body = json!({ "resourceSpans": [{
-                "resource": { "attributes": attributes(&json!({ "service.name": service })) },
+                "resource": { "attributes": attributes(&collector.resource) },
                 "scopeSpans": [{
                     "scope": { "name": "troth", "version": env!("CARGO_PKG_VERSION") },
                     "spans": spans.iter().map(|span| span.encode(&trace)).collect::<Vec<_>>(),
                 }],
             }] });
-        let bounds = Bounds::new(TIMEOUT, vec![runtime.interrupt.clone()]);
-        if let Err(cause) = post(&url, &body, &bounds) {
+
+        if let Err(cause) = collector.post(&body, &runtime.interrupt) {
             observer.warn(&format!("the trace was not sent: {cause}"));
             break;
         }
@@ -175,34 +173,4 @@ fn attributes(fields: &Value) -> Vec<Value> {
         Some(json!({ "key": key, "value": value }))
     };
     fields.as_object().into_iter().flatten().filter_map(encode).collect()
-}
-
-fn post(url: &str, body: &Value, bounds: &Bounds) -> Result<(), String> {
-    let headers =
-        [headers(), vec![("Content-Type".to_owned(), "application/json".to_owned())]].concat();
-    match http::exchange("POST", url, &headers, body.to_string(), bounds, |_| Ok(())) {
-        Ok(response) if response.status().is_success() => Ok(()),
-        Ok(response) => Err(format!("POST {url} gave {}", response.status())),
-        Err(error) => Err(unanswered(&format!("POST {url}"), error).message),
-    }
-}
-
-fn endpoint() -> Option<String> {
-    let below = |base: String| format!("{}/v1/traces", base.trim_end_matches('/'));
-    let is_off = setting("OTEL_SDK_DISABLED").is_some_and(|text| text.eq_ignore_ascii_case("true"))
-        || setting("OTEL_TRACES_EXPORTER").is_some_and(|exporter| exporter == "none");
-    setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-        .or_else(|| setting("OTEL_EXPORTER_OTLP_ENDPOINT").map(below))
-        .filter(|_| !is_off)
-}
-
-fn headers() -> Vec<(String, String)> {
-    let list = setting("OTEL_EXPORTER_OTLP_TRACES_HEADERS")
-        .or_else(|| setting("OTEL_EXPORTER_OTLP_HEADERS"))
-        .unwrap_or_default();
-    let decoded = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
-    list.split(',')
-        .filter_map(|pair| pair.split_once('='))
-        .map(|(name, text)| (decoded(name), decoded(text)))
-        .collect()
 }

@@ -2,19 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use troth_audit::transcript::{Transcript, dialogue};
+use troth_audit::{
+    foreign::{self, Spec},
+    transcript::{Transcript, dialogue},
+};
 use troth_load::{Loaded, Snapshot, corpus::Corpus, edit, yaml};
-use troth_plan::{Finding, Sources, Span, expr, value};
+use troth_mcp::host::{self, Tool, ToolResult, ToolUse, Tools};
+use troth_plan::{Finding, HarnessKind, Scheme, Sources, Span, Value, expr, value};
+
+const SPEC: &str =
+    "[automaton]\nname = 'A'\nstates = ['B']\n[[action]]\nname = 'C'\nfrom = ['B']\nto = 'B'\n";
 
 type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 9] = [
     ("expression", expression),
     ("workflow", workflow),
     ("edit", edit),
     ("technique", technique),
     ("transcript", transcript),
     ("declaration", declaration),
+    ("shell", shell),
+    ("decision", decision),
+    ("message", message),
 ];
 
 fn text(bytes: &[u8]) -> String {
@@ -97,11 +107,82 @@ fn transcript(bytes: &[u8]) {
         .expect("a bad line is a gap, and never an error")
         .summary();
     dialogue::read(bytes).for_each(drop);
+    let records = || bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice::<Value>);
+    for harness in
+        [HarnessKind::ClaudeCode, HarnessKind::Codex].into_iter().filter_map(troth_agent::harness)
+    {
+        let mut parser = harness.parser(Default::default());
+        records().for_each(|record| {
+            _ = (parser.read(&record), parser.read_own(&record), harness.read_reply(&record))
+        });
+    }
+    let files = files(bytes, &["rows", "spec"]);
+    let spec = files.get("spec").map_or(SPEC, String::as_str);
+    if let Some((spec, rows)) = Spec::parse(spec, spec.as_bytes()).ok().zip(files.get("rows")) {
+        foreign::audit(&spec, true, rows.as_bytes(), &[])
+            .expect("a bad row is a gap, and never an error");
+    }
 }
 
 fn declaration(bytes: &[u8]) {
     let declared = troth_lane::Declared::read("lane.yaml", &text(bytes), Some(&"0".repeat(40)));
     assert!(declared.digest.is_some() || !declared.problems.is_empty());
+}
+
+fn shell(bytes: &[u8]) {
+    let text = text(bytes);
+    troth_shell::read(&text);
+    troth_shell::read_argv(&text.split(' ').collect::<Vec<_>>());
+    troth_gate::firewall::redact_text(&text);
+}
+
+fn decision(bytes: &[u8]) {
+    let mut snapshot = Snapshot::default().with(files(bytes, &["decision.yaml"]));
+    if let Ok(file) = snapshot.read("decision.yaml") {
+        let (reader, root) = troth_load::Reader::open(file);
+        troth_decisions::Proposal::read(&reader, &root);
+    }
+}
+
+struct Echo;
+
+impl Tools for Echo {
+    fn instructions(&self) -> &str {
+        ""
+    }
+
+    fn list(&self) -> Vec<Tool> {
+        vec![Tool { name: "echo", description: "", input_schema: Value::Null }]
+    }
+
+    fn waits_its_turn(&self, _: &str) -> bool {
+        true
+    }
+
+    fn call(&self, tool_use: &ToolUse) -> ToolResult {
+        ToolResult::Done(troth_gate::firewall::view(
+            &tool_use.args.clone().into(),
+            None,
+            Default::default(),
+        ))
+    }
+}
+
+/// What comes over a network: MCP, a webhook, a receipt, and the headers that Troth reads itself.
+fn message(bytes: &[u8]) {
+    let text = text(bytes);
+    host::serve(bytes, std::io::sink(), &Echo).expect("a bad message gets an answer");
+    _ = troth_service::triggers::parse(bytes);
+    let incoming =
+        troth_service::triggers::Incoming { header: &|_| text.lines().next(), body: bytes };
+    for scheme in [Scheme::Github, Scheme::Gitlab, Scheme::Standard] {
+        assert!(!incoming.is_signed(scheme, "whsec_c2VjcmV0\n", Default::default()));
+    }
+    let signer = troth_seal::PrivateKey::from_seed(&[1; 32]).public();
+    let demands =
+        troth_receipt::Demands { signer: Some(&signer), tree: "", workflow: None, facts: &[] };
+    assert!(!troth_receipt::verify(&text, &demands).verified);
+    troth_drivers::links::next(&text);
 }
 
 /// `found/TARGET/` holds each input that once failed.

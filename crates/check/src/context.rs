@@ -1,5 +1,7 @@
 //! What every rule may know about a plan, and where rules leave their findings.
 
+use std::cell::Cell;
+
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use troth_plan::{
@@ -20,6 +22,7 @@ pub(crate) struct Context<'a> {
     /// Names that something reads, or says that it reads.
     consumed: FxHashSet<&'a str>,
     pub graph: Graph<'a>,
+    suggestions: Cell<u32>,
 }
 
 /// An activity, and what its steps really do.
@@ -32,7 +35,14 @@ pub(crate) struct Usage<'a> {
     pub writes: FxHashSet<&'a str>,
 }
 
+/// Each compares one name with all the others, so their number must not grow with the file.
+const MOST_SUGGESTIONS: u32 = 100;
+
 impl<'a> Context<'a> {
+    pub(crate) fn may_suggest(&self) -> bool {
+        self.suggestions.replace(self.suggestions.get().saturating_add(1)) < MOST_SUGGESTIONS
+    }
+
     pub(crate) fn new(plan: &'a Plan, project: &'a Project) -> Self {
         let mut writers: FxHashMap<&str, Vec<usize>> = FxHashMap::default();
         let mut consumed: FxHashSet<&str> =
@@ -77,6 +87,7 @@ impl<'a> Context<'a> {
             writers,
             consumed,
             graph: Graph::new(plan),
+            suggestions: Cell::default(),
         }
     }
 

@@ -2,7 +2,10 @@
 
 #![allow(unreachable_pub, reason = "the macros make these public")]
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{activities, workflow, workflow_methods};
@@ -13,12 +16,13 @@ use temporalio_sdk::{
 use tokio::{sync::RwLock, task::spawn_blocking, time::timeout};
 use troth_engine::{
     Engine, Observer,
-    dispatch::{Turn, take_turn},
+    dispatch::{Backlog, Turn, take_turn},
 };
 use troth_plan::limits::LONGEST_DURATION;
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(2);
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
+const BACKLOG_TIME: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
 #[workflow]
@@ -49,8 +53,20 @@ impl DriveRun {
 pub struct Turns {
     pub engine: Engine,
     pub observer: Arc<dyn Observer + Send>,
+    pub backlog: Arc<Backlog>,
     /// Each turn holds it shared.
     pub in_progress: Arc<RwLock<()>>,
+}
+
+impl Turns {
+    /// For a short while, so that the runs which Temporal holds get the slot too. A run that fails here is the sweep's.
+    fn work_off_backlog(&self, queue: &str) {
+        let (began, engine) = (Instant::now(), &self.engine);
+        while began.elapsed() < BACKLOG_TIME
+            && !engine.runtime.drain.is_requested()
+            && matches!(self.backlog.take_turn(engine, queue, &*self.observer), Ok(true))
+        {}
+    }
 }
 
 #[activities]
@@ -63,10 +79,14 @@ impl Turns {
         context: ActivityContext,
         run: String,
     ) -> Result<Option<Duration>, ActivityError> {
-        let (this, id) = (self.clone(), run.clone());
+        let (this, id, queue) = (self.clone(), run.clone(), context.info().task_queue.clone());
         let mut turn = spawn_blocking(move || {
             let _in_progress = this.in_progress.blocking_read();
-            take_turn(&this.engine, &id.into(), &*this.observer)
+            let turn = take_turn(&this.engine, &id.into(), &*this.observer);
+            if let Ok(Turn::Over) = turn {
+                this.work_off_backlog(&queue);
+            }
+            turn
         });
         let ended = loop {
             match timeout(HEARTBEAT, &mut turn).await {

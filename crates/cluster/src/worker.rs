@@ -35,7 +35,7 @@ pub fn work(
     settings: &Settings,
     observer: Arc<dyn Observer + Send>,
 ) -> Result<()> {
-    let turns = Turns { engine, observer, in_progress: Arc::default() };
+    let turns = Turns { engine, observer, backlog: Arc::default(), in_progress: Arc::default() };
     let sweeping = turns.clone();
     let sweeper = thread::spawn(move || sweep(&sweeping));
     temporal.runtime.block_on(async {

@@ -158,7 +158,7 @@ pub fn complete(
     });
     let (mut failure, code) = match exit {
         Ok(Exit::Code(code)) if ok.accepts(code.into()) => {
-            return Ok(output(code, &out, &err));
+            return Ok(output(code, &out, &err, setting.wants_lines));
         }
         Ok(Exit::Code(code)) => {
             (FailureKind::Exit.failure(format!("{program} exited with code {code}")), code)
@@ -178,7 +178,7 @@ pub fn complete(
 }
 
 /// The result of a command that ended in this way.
-pub fn output(code: i32, out: &Printed, err: &Printed) -> Output {
+pub fn output(code: i32, out: &Printed, err: &Printed, wants_lines: bool) -> Output {
     let (stdout, stderr) = (&out.text, &err.text);
     let cut = || format!("the output was cut off at the limit of {} MiB", STREAM_BYTES / MIB);
     let whole = |value: &dyn Fn() -> Value, is_cut| if is_cut { Err(cut()) } else { Ok(value()) };
@@ -196,7 +196,7 @@ pub fn output(code: i32, out: &Printed, err: &Printed) -> Output {
         ("stdout", whole(&|| stdout.as_str().into(), out.is_cut)),
         ("stderr", whole(&|| stderr.as_str().into(), err.is_cut)),
         ("exit_code", Ok(code.into())),
-        ("lines", whole(&|| stdout.lines().collect(), out.is_cut)),
+        ("lines", whole(&|| stdout.lines().take_while(|_| wants_lines).collect(), out.is_cut)),
         ("json", json),
     ];
     let (mut fields, mut withheld) = (Map::new(), Vec::new());

@@ -10,7 +10,7 @@ use troth_plan::{Map, Reading, Value, expr::Entry, json, limits::VALUE_BYTES, va
 use troth_sys::http::{self, Response};
 use url::Url;
 
-use crate::evaluate;
+use crate::{evaluate, links};
 
 pub struct HttpDriver<'a> {
     pub setting: Setting<'a>,
@@ -113,10 +113,15 @@ impl HttpDriver<'_> {
                     VALUE_BYTES >> 20
                 )));
             }
-            let body = join(all.body, page.body).ok_or_else(|| {
-                failure(format!("GET {next} gave no list to add to the pages before it"))
-            })?;
-            (all, url) = (Page { response: page.response, body, bytes }, next);
+            if page.bytes > 0
+                && !(has_list(&all.body) && value::kind(&all.body) == value::kind(&page.body))
+            {
+                return Err(failure(format!(
+                    "GET {next} gave no list to add to the pages before it"
+                )));
+            }
+            join(&mut all.body, page.body);
+            (all.response, all.bytes, url) = (page.response, bytes, next);
         }
         Ok(all)
     }
@@ -133,39 +138,33 @@ fn read(response: &Response, text: String) -> Value {
 }
 
 fn next_page(response: &Response, url: &str) -> Result<Option<String>, String> {
-    let Some(header) = response.header("link").filter(|header| !header.is_empty()) else {
+    let Some(target) = response.header("link").and_then(|header| links::next(&header)) else {
         return Ok(None);
     };
-    let base = Url::parse(url).map_err(|error| format!("{url}: {error}"))?;
-    let links = http_link::parse_link_header(&header, &base)
-        .map_err(|error| format!("GET {url} gave a `Link` that cannot be read: {error}"))?;
-    match links
-        .into_iter()
-        .find(|link| link.rel.eq_ignore_ascii_case("next"))
-        .map(|link| link.target)
-    {
-        // The request's headers may hold a secret.
-        Some(next) if next.origin() != base.origin() => Err(format!(
+    let (base, next) = Url::parse(url)
+        .and_then(|base| Ok((base.origin(), base.join(&target)?)))
+        .map_err(|error| format!("GET {url} gave a next page that is no URL: {error}"))?;
+    // The request's headers may hold a secret.
+    if next.origin() != base {
+        return Err(format!(
             "GET {url} gave a next page on another server, which is not followed: {next}"
-        )),
-        next => Ok(next.map(String::from)),
+        ));
+    }
+    Ok(Some(next.into()))
+}
+
+/// Lists are joined, at any depth of objects. Of anything else, the first page's stands.
+fn join(earlier: &mut Value, later: Value) {
+    match (earlier, later) {
+        (Value::Array(items), Value::Array(more)) => items.extend(more),
+        (Value::Object(fields), Value::Object(more)) => more
+            .into_iter()
+            .for_each(|(name, more)| join(fields.entry(name).or_insert(Value::Null), more)),
+        (absent @ Value::Null, later) => *absent = later,
+        _ => {}
     }
 }
 
-/// Lists are joined, and so are the lists in objects such as `{ total, items }`.
-fn join(earlier: Value, later: Value) -> Option<Value> {
-    match (earlier, later) {
-        (Value::Array(mut items), Value::Array(more)) => {
-            items.extend(more);
-            Some(items.into())
-        }
-        (Value::Object(mut fields), Value::Object(more)) if more.values().any(Value::is_array) => {
-            for (name, more) in more.into_iter().filter(|(_, field)| field.is_array()) {
-                let items = fields.entry(name).or_insert(json!([]));
-                *items = join(items.take(), more)?;
-            }
-            Some(fields.into())
-        }
-        _ => None,
-    }
+fn has_list(body: &Value) -> bool {
+    body.is_array() || body.as_object().is_some_and(|fields| fields.values().any(has_list))
 }

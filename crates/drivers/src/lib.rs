@@ -2,6 +2,7 @@
 
 pub mod command;
 pub mod http;
+pub mod links;
 pub mod mcp;
 mod relay;
 

@@ -158,6 +158,12 @@ fn describe(
         action.handle = trace.value.as_ref().map(|_| EffectId::new(&run.id, trace.call));
         action.warnings.clone_from(&trace.warnings);
         action.error = trace.error.as_deref().map(firewall::error);
+        let is_in_doubt = |(_, record): (_, &Record)| matches!(&record.event, Event::StepFailed { failure, trace: Some(own), .. } if failure.in_doubt && own.call == trace.call);
+        if let Some(error) =
+            action.error.as_mut().filter(|_| !call.repeatable && later().any(is_in_doubt))
+        {
+            *error += "; it may have taken effect";
+        }
         action.fell_through =
             trace.fell_through.iter().map(|cause| firewall::error(cause)).collect();
         (action.driver, action.duration_ms, action.summary) =

@@ -8,6 +8,7 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 use troth_ledger::{RunEntry, RunFilter};
 use troth_machine::{Run, Status};
 use troth_plan::RunId;
@@ -23,6 +24,8 @@ use crate::{Engine, Error, Ledger, Observer, Result};
 pub const DEFAULT_QUEUE: &str = "troth";
 /// In case the dispatcher has lost it.
 const SEND_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+const LIST_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// How long a cancelled run's `finally` waits for the machine that has its files.
 const WAIT_FOR_OWNER: SignedDuration = SignedDuration::from_mins(5);
@@ -43,6 +46,16 @@ pub struct Sweeper {
     lock: Option<Lock>,
     /// By run and length.
     seen: HashMap<(RunId, u64), Instant>,
+}
+
+/// For each queue, the runs that had not begun when they were last listed, newest first.
+#[derive(Default)]
+pub struct Backlog(Mutex<HashMap<String, Listed>>);
+
+#[derive(Default)]
+struct Listed {
+    runs: Vec<RunId>,
+    listed_at: Option<Instant>,
 }
 
 /// Says whether a worker will hear of it now.
@@ -122,6 +135,52 @@ pub fn cancel(
         runtime.try_resume(&top, observer)?;
     }
     Ok(run)
+}
+
+impl Backlog {
+    /// Takes a turn at a run of this queue that nobody has begun, and says whether there may be more. A dispatch costs
+    /// several times what a short run does, so a worker that is awake does not wait for one.
+    pub fn take_turn(&self, engine: &Engine, queue: &str, observer: &dyn Observer) -> Result<bool> {
+        let ledger = engine.ledger();
+        let Some(id) = self.next(ledger, queue)? else { return Ok(false) };
+        if !is_untouched(ledger, &ledger.entry(&id)?)? {
+            return Ok(true);
+        }
+        let run = ledger.opening(&id)?;
+        if engine.is_for_workers(&run)
+            && queue_of(&run) == queue
+            && check_folders(ledger, &run).is_ok()
+            && let Turn::AgainIn(_) = take_turn(engine, &id, observer)?
+        {
+            hand_over(engine, &ledger.run(&id)?, observer)?;
+        }
+        Ok(true)
+    }
+
+    fn next(&self, ledger: &Ledger, queue: &str) -> Result<Option<RunId>> {
+        let mut queues = self.0.lock();
+        let Listed { runs, listed_at } = queues.entry(queue.to_owned()).or_default();
+        if runs.is_empty() && listed_at.is_none_or(|at| at.elapsed() > LIST_AGAIN_AFTER) {
+            let running = ledger
+                .store
+                .runs(&RunFilter { status: Some(Status::Running), ..RunFilter::default() })?;
+            *runs = running
+                .into_iter()
+                .filter(|entry| entry.head.length == 1)
+                .map(|entry| entry.id)
+                .collect();
+            *listed_at = Some(Instant::now());
+        }
+        Ok(runs.pop())
+    }
+}
+
+fn is_untouched(ledger: &Ledger, entry: &RunEntry) -> Result<bool> {
+    Ok(entry.head.length == 1 && !ledger.store.is_locked(&entry.id)?)
+}
+
+fn queue_of(run: &Run) -> &str {
+    run.definition.plan.queue.as_deref().unwrap_or(DEFAULT_QUEUE)
 }
 
 /// A worker's part. It refuses a run whose files are on another machine.
@@ -229,7 +288,7 @@ fn dispatch(engine: &Engine, run: &Run) -> Result<Result<(), String>> {
         .fold(run.started_at, Timestamp::max);
     let ticket = Ticket {
         run: run.id.clone(),
-        queue: run.definition.plan.queue.clone().unwrap_or_else(|| DEFAULT_QUEUE.to_owned()),
+        queue: queue_of(run).to_owned(),
         key: format!("{}@{latest}", run.id),
     };
     Ok(engine.dispatcher.as_ref().map_or(Ok(()), |dispatcher| dispatcher.dispatch(&ticket)))
@@ -251,6 +310,10 @@ impl Sweeper {
             entries.extend(engine.ledger().store.run(&run)?);
         }
         for entry in entries {
+            // A worker may have taken it from the backlog meanwhile.
+            if engine.ledger().store.run(&entry.id)?.is_none_or(|now| now.head != entry.head) {
+                continue;
+            }
             match engine.ledger().topmost(&entry.id).and_then(|top| engine.ledger().run(&top)) {
                 _ if engine.runtime.drain.is_requested() => return Ok(()),
                 Ok(top) if engine.is_for_workers(&top) => {

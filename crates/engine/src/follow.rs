@@ -12,7 +12,7 @@ use troth_runtime::feed::{Feed, Remark};
 use crate::{Ledger, Result, timeline::Timeline};
 
 /// Events that are read at a time.
-const PAGE: u64 = 4096;
+const PAGE: u64 = 64;
 
 pub enum News {
     Event(u64, Record),
@@ -28,6 +28,7 @@ struct Followed {
     id: RunId,
     seen: u64,
     feed: Feed,
+    whole: troth_machine::WholeWrites,
     /// Remarks that wait for their place among the events.
     early: VecDeque<Remark>,
     is_over: bool,
@@ -82,7 +83,7 @@ impl Follower {
         ledger: &Ledger,
         index: usize,
         seq: u64,
-        record: Record,
+        mut record: Record,
         hear: &mut dyn FnMut(&RunId, News) -> Result<()>,
     ) -> Result<()> {
         use troth_machine::Event::{AgentReported, CallStarted, RunFinished};
@@ -90,6 +91,7 @@ impl Follower {
             (index + 1..self.runs.len()).try_for_each(|below| self.read(ledger, below, hear))?;
         }
         let Some(run) = self.runs.get_mut(index) else { return Ok(()) };
+        run.whole.restore(&mut record.event);
         let (id, step) = (run.id.clone(), record.event.site().map(|site| site.label()));
         (run.seen, run.is_over) = (seq + 1, matches!(record.event, RunFinished { .. }));
         let has_ended = |remark: &Remark| match &record.event {
@@ -113,6 +115,7 @@ impl Followed {
             id: id.clone(),
             seen: 0,
             feed: Feed::of(&ledger.home, id),
+            whole: Default::default(),
             early: VecDeque::new(),
             is_over: false,
         }

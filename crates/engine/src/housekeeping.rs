@@ -129,7 +129,7 @@ fn copy_run(ledger: &Ledger, source: &Ledger, id: &RunId, copied: &mut Copied) -
         lease: None,
     })?;
     // Reading it back verifies the whole chain, and every blob that it names.
-    ledger.records(id)?;
+    ledger.stream(id)?.try_for_each(|record| record.map(drop))?;
     (copied.runs, copied.events) = (copied.runs + 1, copied.events + added);
     Ok(())
 }
@@ -216,8 +216,8 @@ fn family_of(ledger: &Ledger, entry: &RunEntry, must_be_topmost: bool) -> Result
     let mut family = vec![entry.id.clone()];
     let mut worktree = ledger.home.run_folder(&entry.id).join("worktree");
     let mut children = std::collections::BTreeSet::new();
-    for record in ledger.records(&entry.id)? {
-        match record.event {
+    for record in ledger.stream(&entry.id)? {
+        match record?.event {
             Event::RunStarted(start)
                 if must_be_topmost && matches!(start.caller, Caller::Parent { .. }) =>
             {

@@ -54,8 +54,13 @@ pub struct EventEntry {
     fields: Map,
 }
 
-pub fn events(records: &[Record]) -> Vec<EventEntry> {
-    (0..).zip(records).map(|(seq, record)| event(seq, record)).collect()
+pub fn events<'l>(
+    ledger: &'l Ledger,
+    run: &'l RunId,
+) -> Result<impl Iterator<Item = Result<EventEntry>>> {
+    Ok((0..)
+        .zip(ledger.stream(run)?.with_whole_writes())
+        .map(|(seq, record)| Ok(event(seq, &record?))))
 }
 
 pub fn event(seq: u64, Record { at, source, principal, event }: &Record) -> EventEntry {

@@ -106,7 +106,8 @@ impl Conduct {
 
     fn add_calls(&mut self, ledger: &Ledger, run: &Run) -> Result<()> {
         let (plan, project) = (&run.definition.plan, &run.definition.project);
-        for record in ledger.records(&run.id)? {
+        for record in ledger.stream(&run.id)? {
+            let record = record?;
             let (Event::CallStarted { site, call } | Event::CallDenied { site, call, .. }) =
                 &record.event
             else {

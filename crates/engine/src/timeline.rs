@@ -135,8 +135,8 @@ pub struct Transcript {
 
 pub fn of(ledger: &Ledger, run: &RunId) -> Result<Timeline> {
     let mut reader = Reader::default();
-    for (seq, record) in (0..).zip(ledger.records(run)?) {
-        reader.note(&record, seq, || EffectId::new(run, seq));
+    for (seq, record) in (0..).zip(ledger.stream(run)?.with_whole_writes()) {
+        reader.note(&record?, seq, || EffectId::new(run, seq));
     }
     Ok(reader.timeline)
 }

@@ -3,14 +3,14 @@
 use std::{collections::HashMap, ops::Range, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use troth_ledger::{Head, Lease, ONWARD, Row, RunEntry, RunFilter, Store, chain::Fault};
+use troth_ledger::{Head, Lease, ONWARD, RunEntry, RunFilter, Store, chain::Fault};
 use troth_load::Pinned;
 use troth_machine::{Caller, Event, Record, Run, Start};
 use troth_plan::{Definition, Digest, Language, RunId, digest::sha256};
 use troth_sys::{Bounds, wake::Waiter};
 
 use crate::{
-    Error, Home, Result,
+    Error, Home, Records, Result,
     changes::{Changes, Watch},
     environment,
 };
@@ -131,16 +131,21 @@ impl Ledger {
 
     /// A run's events, each verified against the chain.
     pub fn records(&self, run: &RunId) -> Result<Vec<Record>> {
+        self.stream(run)?.collect()
+    }
+
+    /// The same, one at a time.
+    pub fn stream<'l>(&'l self, run: &'l RunId) -> Result<Records<'l>> {
         self.entry(run)?;
-        self.records_in(run, 0..ONWARD)
+        Ok(Records::new(self, run, Head::start(run), ONWARD))
     }
 
     /// Some of them, verified against the event before.
     pub fn records_in(&self, run: &RunId, range: Range<u64>) -> Result<Vec<Record>> {
         let before = self.store.rows(run, range.start.saturating_sub(1)..range.start)?.pop();
-        let mut head = before
+        let head = before
             .map_or_else(|| Head::start(run), |row| Head { length: range.start, hash: row.hash });
-        self.read(run, &mut head, range.end)
+        Records::new(self, run, head, range.end).collect()
     }
 
     pub fn pinned(&self, Start { digest, language, .. }: &Start) -> Result<Pinned> {
@@ -200,26 +205,14 @@ impl Ledger {
     }
 
     pub(crate) fn opening_from(&self, id: &RunId, head: &mut Head) -> Result<Run> {
-        match self.read(id, head, 1)?.pop() {
+        let mut first = Records::new(self, id, head.clone(), 1);
+        let record = first.next().transpose()?;
+        *head = first.head;
+        match record {
             Some(Record { at, event: Event::RunStarted(start), .. }) => {
                 Ok(Run::new(id.clone(), self.definition(&start)?, *start, at))
             }
             _ => Err(troth_ledger::Error::in_chain(id, Fault::Missing(0)).into()),
         }
-    }
-
-    /// The events from `head` to before `end`.
-    pub(crate) fn read(&self, run: &RunId, head: &mut Head, end: u64) -> Result<Vec<Record>> {
-        let rows = self.store.rows(run, head.length..end)?;
-        let read = |row: Row| {
-            let mut failure = None;
-            let record = head.read(&row, |digest| {
-                self.store.blob(digest).map_err(|error| failure = Some(error)).ok()?
-            });
-            Ok(record.map_err(|fault| {
-                failure.unwrap_or_else(|| troth_ledger::Error::in_chain(run, fault))
-            })?)
-        };
-        rows.into_iter().map(read).collect()
     }
 }

@@ -9,6 +9,7 @@ mod changes;
 pub mod environment;
 mod ledger;
 mod reader;
+mod records;
 pub mod shared_files;
 pub mod stored;
 
@@ -24,4 +25,5 @@ pub use self::{
     ledger::{Ledger, Lock},
     observer::Observer,
     reader::Reader,
+    records::Records,
 };

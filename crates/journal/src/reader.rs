@@ -1,13 +1,10 @@
 //! A run in memory, which continues from the last event that it has seen.
 
-use troth_ledger::{Head, chain::Fault};
+use troth_ledger::{Head, ONWARD, chain::Fault};
 use troth_machine::{Record, Run, evolve};
 use troth_plan::RunId;
 
-use crate::{Ledger, Result};
-
-/// Events that are read at a time.
-const PAGE: u64 = 4096;
+use crate::{Ledger, Records, Result};
 
 pub struct Reader {
     pub run: Run,
@@ -34,18 +31,14 @@ impl Reader {
     }
 
     pub fn catch_up(&mut self, ledger: &Ledger, mut hear: impl FnMut(&Run, Record)) -> Result<()> {
-        loop {
-            // A page that fails halfway must leave the head where the run is.
-            let (mut head, end) = (self.head.clone(), self.head.length + PAGE);
-            for record in ledger.read(&self.run.id, &mut head, end)? {
-                evolve(&mut self.run, &record);
-                hear(&self.run, record);
-            }
-            self.head = head;
-            if self.head.length < end {
-                return Ok(());
-            }
+        let id = self.run.id.clone();
+        let mut records = Records::new(ledger, &id, self.head.clone(), ONWARD);
+        while let Some(record) = records.next().transpose()? {
+            evolve(&mut self.run, &record);
+            self.head.clone_from(&records.head);
+            hear(&self.run, record);
         }
+        Ok(())
     }
 }
 

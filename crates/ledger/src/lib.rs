@@ -58,9 +58,18 @@ pub trait Store: Send + Sync {
     /// Differs from the last one if another process has written since, and perhaps if this one has.
     fn revision(&self) -> Result<String>;
 
+    /// The same, and for certain if this one has.
+    fn generation(&self) -> Result<String> {
+        self.revision()
+    }
+
     fn append(&self, append: Append) -> Result<()>;
     /// Those of a run's events whose numbers are in `range`.
-    fn rows(&self, run: &RunId, range: Range<u64>) -> Result<Vec<Row>>;
+    fn rows(&self, run: &RunId, range: Range<u64>) -> Result<Vec<Row>> {
+        self.page(run, range, ONWARD)
+    }
+    /// The first few of those.
+    fn page(&self, run: &RunId, range: Range<u64>, most: u64) -> Result<Vec<Row>>;
     fn blob(&self, digest: &Digest) -> Result<Option<Vec<u8>>>;
     fn run(&self, id: &RunId) -> Result<Option<RunEntry>>;
     /// Newest first.

@@ -170,6 +170,9 @@ pub enum Event {
         site: Site,
         #[serde(default, skip_serializing_if = "Map::is_empty")]
         writes: Map,
+        /// The writes that give only the items which their arrays gain.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        appends: Vec<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         trace: Option<Box<Trace>>,
     },
@@ -474,6 +477,7 @@ impl Event {
             {
                 2
             }
+            Self::StepFinished { appends, .. } if !appends.is_empty() => 2,
             Self::RunContinued
             | Self::RunQueued { .. }
             | Self::RunAdmitted
@@ -536,6 +540,10 @@ impl Event {
             | Self::StepFailed { then: Recovery::Handled { writes, .. }, .. } => Some(writes),
             _ => None,
         }
+    }
+
+    pub fn appends(&self) -> &[String] {
+        if let Self::StepFinished { appends, .. } = self { appends } else { &[] }
     }
 
     pub fn trace(&self) -> Option<&Trace> {

@@ -9,6 +9,7 @@ mod call;
 mod decide;
 mod event;
 mod evolve;
+mod growth;
 mod inherit;
 mod labels;
 mod next;
@@ -26,6 +27,7 @@ pub use self::{
     decide::{Command, Refusal, Relay, decide, start},
     event::*,
     evolve::evolve,
+    growth::WholeWrites,
     inherit::{Inheritance, Place, Remains, Unfit},
     next::{Look, Next, Request, next},
     provenance::*,

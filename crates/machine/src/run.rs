@@ -14,6 +14,7 @@ use troth_plan::{Activity, Declaration, Definition, Map, RunId, Value};
 use crate::{
     Allowance, Answer, Call, Provenance, Question, Sight, Site, Spend, Start, Status, Usage, Used,
     WaitingFor,
+    growth::Growable,
     labels::Following,
     strand::{State, Strand, StrandId},
 };
@@ -70,6 +71,7 @@ pub struct Run {
     pub last_sight: Option<Sight>,
 
     pub(crate) following: Option<Following>,
+    pub(crate) growable: Growable,
     pub(crate) declarations: HashMap<String, Declaration>,
     /// The value of the name `run`.
     pub(crate) facts: Value,
@@ -159,6 +161,7 @@ impl Run {
             declarations: variables.map(|(name, each)| (name.to_owned(), each.clone())).collect(),
             facts: json!({ "id": id, "dir": start.places.dir, "started_at": at, "status": Status::Running }),
             variables: start.variables.clone(),
+            growable: Growable::default(),
             messages: start.messages.clone(),
             provenance: Provenance::at_start(&definition, &start),
             following: Following::of(&definition, &start),

@@ -74,20 +74,67 @@ pub struct SourceFile {
     /// From the project's folder, with `/` between its parts.
     pub path: String,
     pub text: String,
-    line_starts: OnceLock<Vec<usize>>,
+    index: OnceLock<Index>,
 }
+
+#[derive(Debug)]
+struct Index {
+    line_starts: Vec<usize>,
+    /// How many characters begin before each block, so that a column costs little however long its line is.
+    characters: Vec<usize>,
+}
+
+const BLOCK: usize = 256;
 
 impl SourceFile {
     /// The line and column of a byte, both counted from 1. Columns count characters.
     pub fn position(&self, offset: u32) -> (usize, usize) {
         let offset = self.text.floor_char_boundary(offset as usize);
-        let starts = self.line_starts.get_or_init(|| {
-            [0].into_iter().chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect()
-        });
-        let line = starts.partition_point(|start| *start <= offset);
-        let start = starts.get(line - 1).copied().unwrap_or_default();
-        (line, self.text[start..offset].chars().count() + 1)
+        let line = self.index().line_starts.partition_point(|start| *start <= offset);
+        (
+            line,
+            self.characters_before(offset) - self.characters_before(self.line_around(offset).start)
+                + 1,
+        )
     }
+
+    /// The bytes of the line that holds this one, without its end.
+    pub fn line_around(&self, offset: usize) -> std::ops::Range<usize> {
+        let starts = &self.index().line_starts;
+        let next = starts.partition_point(|start| *start <= offset);
+        let (start, end) = (
+            starts.get(next - 1).copied().unwrap_or_default(),
+            starts.get(next).copied().unwrap_or(self.text.len()),
+        );
+        start..start + self.text[start..end].trim_end_matches(['\r', '\n']).len()
+    }
+
+    fn characters_before(&self, offset: usize) -> usize {
+        let rest = self.text.as_bytes().get(offset / BLOCK * BLOCK..offset).unwrap_or_default();
+        self.index().characters.get(offset / BLOCK).copied().unwrap_or_default()
+            + characters_in(rest)
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let totals = self.text.as_bytes().chunks(BLOCK).scan(0, |total, block| {
+                *total += characters_in(block);
+                Some(*total)
+            });
+            Index {
+                line_starts: [0]
+                    .into_iter()
+                    .chain(self.text.match_indices('\n').map(|(at, _)| at + 1))
+                    .collect(),
+                characters: [0].into_iter().chain(totals).collect(),
+            }
+        })
+    }
+}
+
+/// Those that begin there: every byte but a continuation.
+fn characters_in(bytes: &[u8]) -> usize {
+    bytes.iter().filter(|byte| **byte & 0xc0 != 0x80).count()
 }
 
 /// The files that spans point into.
@@ -107,7 +154,7 @@ impl Sources {
         let id = FileId(self.0.len() as u32);
         let (path, text) = (path.into(), text.into());
         let file =
-            Arc::new(SourceFile { language: self.1, id, path, text, line_starts: OnceLock::new() });
+            Arc::new(SourceFile { language: self.1, id, path, text, index: OnceLock::new() });
         self.0.push(file.clone());
         file
     }

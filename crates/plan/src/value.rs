@@ -74,6 +74,22 @@ pub fn clip(text: &str, characters: usize) -> Cow<'_, str> {
     }
 }
 
+/// Gives variables new values. Those named in `appends` are arrays, and gain these items.
+pub fn write<'a>(
+    variables: &mut Map,
+    writes: impl IntoIterator<Item = (&'a String, &'a Value)>,
+    appends: &[String],
+) {
+    for (name, value) in writes {
+        match (variables.get_mut(name), value) {
+            (Some(Value::Array(old)), Value::Array(items)) if appends.contains(name) => {
+                old.extend_from_slice(items)
+            }
+            _ => _ = variables.insert(name.clone(), value.clone()),
+        }
+    }
+}
+
 /// About how many bytes a value takes, without serialising it.
 pub fn size(value: &Value) -> usize {
     match value {

@@ -2,8 +2,10 @@
 //! interrupted runs.
 
 pub mod morning;
+mod pace;
 mod requests;
 mod schedule;
+mod tidy;
 pub mod triggers;
 mod watch;
 
@@ -22,13 +24,15 @@ use troth_load::{ReadError, discover};
 use troth_machine::Status;
 use troth_plan::RunId;
 use troth_runtime::{path_text, slots};
-use troth_sys::wake::{Bell, Waiter};
+use troth_sys::{
+    host::thread_time,
+    room,
+    wake::{Bell, Waiter},
+};
 
 pub use self::requests::{Answered, Served};
-use self::{triggers::Listener, watch::Watch};
+use self::{pace::Pace, triggers::Listener, watch::Watch};
 
-/// How often the clock and the served files are looked at.
-const TICK: Duration = Duration::from_millis(200);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 /// A slot this close to the server's start is not counted as missed.
 const GRACE: SignedDuration = SignedDuration::from_secs(1);
@@ -98,8 +102,8 @@ impl Service {
 
     /// Works until the engine is interrupted, and then waits for its runs to let go.
     pub fn run(&self) {
-        let (mut watch, mut not_ours, mut looked_at) =
-            (self.watch.lock(), HashMap::new(), None::<Instant>);
+        let (mut watch, mut not_ours, mut pace) =
+            (self.watch.lock(), HashMap::new(), Pace::default());
         let (mut awake_since, mut last_tick) = (Timestamp::now() - GRACE, Timestamp::now());
         let mut last_fault = None;
         let (interrupt, jobs) = (&self.engine.runtime.interrupt, Waiter::on([&self.has_work]));
@@ -110,13 +114,21 @@ impl Service {
             if pause > LONGEST_PAUSE || pause.is_negative() {
                 awake_since = now - GRACE;
             }
-            let mut done = self.start_accepted().and(self.give_out_slots());
-            if looked_at.is_none_or(|at| at.elapsed() >= TICK) {
-                looked_at = Some(Instant::now());
-                done = done
-                    .and(self.fire_due(&mut watch, awake_since))
-                    .and(self.poll_due())
-                    .and(self.wake_runs(&mut not_ours));
+            let is_tick = pace.is_tick();
+            let mut done =
+                if is_tick { Ok(()) } else { self.start_accepted().and(self.give_out_slots()) };
+            if is_tick && pace.must_look(self) {
+                let began = thread_time();
+                done = self.start_accepted().and(self.give_out_slots());
+                let next_slot = self.fire_due(&mut watch, awake_since);
+                let next_poll = self.poll_due();
+                done = done.and(self.wake_runs(&mut not_ours));
+                let due = [&next_slot, &next_poll].into_iter().flatten().flatten().min().copied();
+                pace.note_look(thread_time() - began, due);
+                done = done.and(next_slot).and(next_poll).map(drop);
+            }
+            if pace.is_time_to_tidy() {
+                self.spawn("tidying".to_owned(), 0, tidy::tidy);
             }
             let fault = done.err().map(|error| error.to_string());
             fault
@@ -125,8 +137,10 @@ impl Service {
                 .for_each(|fault| self.observer.warn(fault));
             last_fault = fault;
             // A job that could do nothing rings too, and must not make this spin.
-            thread::sleep(SHORTEST_PAUSE);
-            waiter.wait(TICK.saturating_sub(looked_at.map_or(TICK, |at| at.elapsed())));
+            if !is_tick {
+                thread::sleep(SHORTEST_PAUSE);
+            }
+            waiter.wait(pace.until_tick());
         }
         while self.jobs.lock().values().any(Option::is_none) {
             jobs.wait(Duration::MAX);
@@ -148,7 +162,8 @@ impl Service {
         Ok(())
     }
 
-    fn fire_due(&self, watch: &mut Watch, awake_since: Timestamp) -> Result<()> {
+    /// Gives the time of the next slot.
+    fn fire_due(&self, watch: &mut Watch, awake_since: Timestamp) -> Result<Option<Timestamp>> {
         // Before the files are looked at, so that no slot of a schedule fires once a decision has changed it.
         let mut changing = decisions::for_schedules(self.ledger())?;
         changing.retain(|(_, files)| files.iter().any(|file| self.serves(&path_text(file))));
@@ -163,18 +178,21 @@ impl Service {
             self.switch_off_others(&scheduled)?;
             watch.scheduled = Some(scheduled);
         }
+        let mut next = None;
         for (file, schedule) in watch
             .schedules()
             .filter(|(file, _)| changing.iter().all(|(_, files)| !files.contains(*file)))
         {
             let (file, schedule) = (path_text(file), schedule.clone());
-            if self.is_due(&file, &schedule)? {
+            let due = self.due_at(&file, &schedule)?;
+            next = next.into_iter().chain(due).min();
+            if due.is_some_and(|due| due <= Timestamp::now()) {
                 self.spawn(format!("the schedule of {file}"), 0, move |service| {
                     service.fire(&file, &schedule, awake_since)
                 });
             }
         }
-        Ok(())
+        Ok(next)
     }
 
     fn wake_runs(&self, not_ours: &mut HashMap<RunId, u64>) -> Result<()> {
@@ -250,7 +268,8 @@ impl Service {
         let is_held_up = jobs.iter().any(|(other, failed_at)| {
             other.0 == name && (other.1 == version || failed_at.is_some())
         });
-        let Some(service) = self.this.upgrade().filter(|_| !is_held_up) else { return };
+        let has_room = jobs.len() < room::for_runs();
+        let Some(service) = self.this.upgrade().filter(|_| has_room && !is_held_up) else { return };
         let key = (name.clone(), version);
         let job = move || {
             match Error::catching(|| work(&service)) {

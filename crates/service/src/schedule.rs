@@ -88,18 +88,17 @@ impl Service {
         Ok(())
     }
 
-    pub(crate) fn is_due(&self, file: &str, schedule: &Schedule) -> Result<bool> {
+    /// When it next needs firing, as things stand.
+    pub(crate) fn due_at(&self, file: &str, schedule: &Schedule) -> Result<Option<Timestamp>> {
+        let now = Timestamp::now();
         let Some(Stored { value: cursor, .. }) = Stored::<Cursor>::find(self.ledger(), file)?
         else {
-            return Ok(true);
+            return Ok(Some(now));
         };
-        let has_come = timetable(schedule)?
-            .next_after(cursor.reached)
-            .is_some_and(|slot| slot <= Timestamp::now());
-        Ok(has_come
-            || cursor.is_ahead_of(Timestamp::now())
+        let is_overdue = cursor.is_ahead_of(now)
             || cursor.pattern != pattern(schedule)
-            || (!cursor.queue.is_empty() && !has_unfinished_run(self.ledger(), file)?))
+            || (!cursor.queue.is_empty() && !has_unfinished_run(self.ledger(), file)?);
+        Ok(if is_overdue { Some(now) } else { timetable(schedule)?.next_after(cursor.reached) })
     }
 
     /// Slots before `awake_since` passed with no server to fire them.

@@ -57,3 +57,8 @@ pub fn random_bytes(length: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; length];
     getrandom::fill(&mut bytes).map(|()| bytes).map_err(|cause| io::Error::other(cause.to_string()))
 }
+
+/// The processor time that this thread has used.
+pub fn thread_time() -> std::time::Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

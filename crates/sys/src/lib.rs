@@ -8,6 +8,7 @@ pub mod host;
 pub mod http;
 pub mod lock;
 pub mod process;
+pub mod room;
 pub mod socket;
 pub mod wake;
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use troth_engine::{Error, Result};
 use troth_machine::{Refusal, Status};
 
@@ -58,6 +58,19 @@ fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
     File::from(io::stdout().as_fd().try_clone_to_owned()?).write_all(text.as_ref())
 }
 
+fn print_each(parts: impl Iterator<Item = Result<String>>) -> Result<()> {
+    let mut held = String::new();
+    for part in parts {
+        held += &part?;
+        if held.len() > 1 << 16
+            && let failed @ Err(_) = print(std::mem::take(&mut held))
+        {
+            return written(failed);
+        }
+    }
+    written(print(held))
+}
+
 impl Console {
     /// The command's one answer.
     pub(crate) fn answer<T: Serialize>(
@@ -71,6 +84,27 @@ impl Console {
     pub(crate) fn json(self, document: &impl Serialize) -> Result<()> {
         let text = serde_json::to_string_pretty(document).map_err(io::Error::from);
         written(text.and_then(|text| print(text + "\n")))
+    }
+
+    /// An object of one field and one list, which is never all in memory.
+    pub(crate) fn json_list<T: Serialize>(
+        self,
+        (key, field): (&str, &Value),
+        name: &str,
+        items: impl Iterator<Item = Result<T>>,
+    ) -> Result<()> {
+        let item = |(index, item): (usize, Result<T>)| {
+            let text =
+                serde_json::to_string_pretty(&item?).unwrap_or_default().replace('\n', "\n    ");
+            Ok(format!("{}\n    {text}", if index == 0 { "" } else { "," }))
+        };
+        let (head, foot) =
+            (format!("{{\n  \"{key}\": {field},\n  \"{name}\": ["), "\n  ]\n}\n".to_owned());
+        print_each([Ok(head)].into_iter().chain(items.enumerate().map(item)).chain([Ok(foot)]))
+    }
+
+    pub(crate) fn say_each(self, texts: impl Iterator<Item = Result<String>>) -> Result<()> {
+        print_each(texts.map(|text| Ok(harmless(&text?).into_owned())))
     }
 
     pub(crate) fn say(self, text: &str) -> Result<()> {

@@ -17,6 +17,9 @@ use self::{
     console::{Console, Exit},
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs workflows of AI agents, commands and people under a contract.
 #[derive(Parser)]
 #[command(name = "troth", version, after_help = EXIT_CODES)]

@@ -2,35 +2,35 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use troth_machine::{Call, Caller, Event, Question, QuestionKind, Site, option};
-use troth_plan::{HarnessKind, StepKind, builtin, own_tools};
+use troth_machine::{Call, Caller, Event, Question, QuestionKind, Site, Start, option};
+use troth_plan::{HarnessKind, QuestionId, RunId, StepKind, builtin, own_tools};
 
 use super::Walk;
 use crate::Kind;
 
 #[derive(Default)]
-pub(super) struct Calls<'a> {
-    questions: HashMap<&'a str, &'a Question>,
+pub(super) struct Calls {
+    questions: HashMap<QuestionId, Question>,
     /// The steps that have what they need to finish: a started call, or an answer.
-    justified: HashSet<&'a Site>,
-    approvals: Vec<&'a Question>,
+    justified: HashSet<Site>,
+    approvals: Vec<Question>,
     /// Agents' calls that were denied, and have not been allowed since.
-    denied: HashMap<&'a Site, Vec<&'a Call>>,
-    children: HashMap<u64, &'a str>,
+    denied: HashMap<Site, Vec<Call>>,
+    children: HashMap<u64, RunId>,
     /// Agent steps that have begun, and have not reported, each with the event that began it.
-    unreported: HashMap<&'a Site, u64>,
+    unreported: HashMap<Site, u64>,
     /// Those of them whose driver died, by that event.
-    lost: BTreeMap<u64, &'a Site>,
+    lost: BTreeMap<u64, Site>,
 }
 
-impl<'a> Walk<'a> {
-    pub(super) fn check_call(&mut self, event: &'a Event) {
+impl Walk<'_> {
+    pub(super) fn check_call(&mut self, event: &Event) {
         match event {
             Event::QuestionAsked(question) => {
-                _ = self.calls.questions.insert(&question.id, question)
+                _ = self.calls.questions.insert(question.id.clone(), (**question).clone())
             }
             Event::QuestionAnswered(answer) => {
-                match self.calls.questions.remove(answer.question.as_str()) {
+                match self.calls.questions.remove(&answer.question) {
                     Some(question)
                         if question.kind == QuestionKind::Approval
                             && answer.option == option::APPROVE =>
@@ -40,10 +40,10 @@ impl<'a> Walk<'a> {
                     Some(question) if question.kind == QuestionKind::Approval => self
                         .calls
                         .denied
-                        .entry(&question.site)
+                        .entry(question.site)
                         .or_default()
-                        .extend(question.call.as_deref()),
-                    Some(question) => _ = self.calls.justified.insert(&question.site),
+                        .extend(question.call.map(|call| *call)),
+                    Some(question) => _ = self.calls.justified.insert(question.site),
                     None => self.violate(
                         Kind::StateDiscontinuity,
                         &answer.question,
@@ -110,14 +110,12 @@ impl<'a> Walk<'a> {
             .filter(|_| !event.site().is_some_and(has_inherited))
             .and_then(|trace| self.calls.children.get(&trace.call))
         {
-            let is_child =
-                |run: &&super::RunEvidence| match run.records.first().map(|record| &record.event) {
-                    Some(Event::RunStarted(start)) => {
-                        matches!(&start.caller, Caller::Parent { run, .. } if *run == self.run.id)
-                    }
-                    _ => false,
-                };
-            if !self.all_runs.iter().filter(is_child).any(|run| run.id.as_str() == *child) {
+            let is_child = |start: &Start| matches!(&start.caller, Caller::Parent { run, .. } if *run == self.run.id);
+            if !self
+                .all_runs
+                .iter()
+                .any(|run| run.id == *child && run.outline.start().is_some_and(is_child))
+            {
                 self.report.gaps.push(format!("the record of child run {child} is missing"));
             }
         }
@@ -132,7 +130,7 @@ impl<'a> Walk<'a> {
         }));
     }
 
-    fn started(&mut self, site: &'a Site, call: &'a Call) {
+    fn started(&mut self, site: &Site, call: &Call) {
         self.report.count("calls_allowed");
         let name = &call.capability;
         let effect = self.step(site).and_then(|step| step.effect());
@@ -157,31 +155,27 @@ impl<'a> Walk<'a> {
                 "commands_unsandboxed"
             });
         }
-        self.calls
-            .denied
-            .entry(site)
-            .and_modify(|denied| denied.retain(|earlier| !earlier.is_same_request(call)));
-        self.calls.justified.extend(call.agent.is_none().then_some(site));
+        if let Some(denied) = self.calls.denied.get_mut(site) {
+            denied.retain(|earlier| !earlier.is_same_request(call));
+        }
+        self.calls.justified.extend(call.agent.is_none().then(|| site.clone()));
         let harness = call
             .args
             .get("agent")
             .and_then(|agent| self.definition.project.agents.get(agent.as_str()?))
             .map(|agent| agent.harness);
-        match self.run.records.first().map(|record| &record.event) {
+        match self.run.outline.start() {
             _ if *name != builtin::AGENT_RUN => {}
-            Some(Event::RunStarted(start)) if start.caller == Caller::Attached => {
-                self.report.count("agents_attached")
-            }
-            _ => self
-                .calls
-                .unreported
-                .extend((harness != Some(HarnessKind::Command)).then_some((site, self.index))),
+            Some(start) if start.caller == Caller::Attached => self.report.count("agents_attached"),
+            _ => self.calls.unreported.extend(
+                (harness != Some(HarnessKind::Command)).then(|| (site.clone(), self.index)),
+            ),
         }
-        self.calls.children.extend(call.child.as_deref().map(|child| (self.index, child)));
+        self.calls.children.extend(call.child.clone().map(|child| (self.index, child)));
     }
 
     /// Something inside a sandbox.
-    fn ruled(&mut self, site: &'a Site, call: &'a Call) {
+    fn ruled(&mut self, site: &Site, call: &Call) {
         self.report.count("sandboxed_acts_allowed");
         if call.args.get("opaque").is_some_and(|is_opaque| *is_opaque == true) {
             self.report.count("opaque_commands");
@@ -203,7 +197,7 @@ impl<'a> Walk<'a> {
     fn check_approval(&mut self, site: &Site, call: &Call) {
         let name = &call.capability;
         if call.ruling.approved && !call.continues {
-            let covers = |question: &&Question| {
+            let covers = |question: &Question| {
                 question.site == *site
                     && question.call.as_ref().is_some_and(|asked| asked.is_same_request(call))
             };
@@ -220,9 +214,9 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn denied(&mut self, site: &'a Site, call: &'a Call) {
+    fn denied(&mut self, site: &Site, call: &Call) {
         self.report.count("calls_refused");
-        let is_pending = |question: &&Question| {
+        let is_pending = |question: &Question| {
             question.site == *site
                 && question.call.as_ref().is_some_and(|asked| asked.is_same_request(call))
         };
@@ -234,7 +228,7 @@ impl<'a> Walk<'a> {
         {
             return;
         }
-        let earlier = self.calls.denied.entry(site).or_default();
+        let earlier = self.calls.denied.entry(site.clone()).or_default();
         if earlier.iter().any(|earlier| earlier.is_same_request(call)) {
             let name = &call.capability;
             return self.violate(
@@ -246,6 +240,6 @@ impl<'a> Walk<'a> {
                 ),
             );
         }
-        earlier.push(call);
+        earlier.push(call.clone());
     }
 }

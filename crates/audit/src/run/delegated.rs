@@ -9,13 +9,13 @@ use crate::Kind;
 #[derive(Default)]
 pub(super) struct Progress<'a> {
     current: Option<&'a Activity>,
-    open: Option<&'a Question>,
+    open: Option<Question>,
     /// In this visit: each checkpoint, and where its answer leads.
-    answers: Vec<(&'a str, Option<&'a str>)>,
+    answers: Vec<(String, Option<String>)>,
 }
 
-impl<'a> Walk<'a> {
-    pub(super) fn check_delegated(&mut self, event: &'a Event) {
+impl Walk<'_> {
+    pub(super) fn check_delegated(&mut self, event: &Event) {
         match event {
             Event::ActivityEntered { activity, .. } => {
                 self.check_edge(activity);
@@ -30,7 +30,7 @@ impl<'a> Walk<'a> {
             {
                 self.check_edge(Delegation::TERMINAL)
             }
-            Event::QuestionAsked(question) => self.progress.open = Some(question),
+            Event::QuestionAsked(question) => self.progress.open = Some((**question).clone()),
             Event::QuestionAnswered(answer) => self.check_answer(answer),
             Event::VariablesSet { writes, .. } => {
                 let Some(Activity { name: activity, contract, .. }) = self.progress.current else {
@@ -70,7 +70,9 @@ impl<'a> Walk<'a> {
                 ),
             );
         }
-        if let Some(step) = from.and_then(|from| from.unanswered(&self.progress.answers, to)) {
+        let answers: Vec<_> =
+            self.progress.answers.iter().map(|(step, to)| (step.as_str(), to.as_deref())).collect();
+        if let Some(step) = from.and_then(|from| from.unanswered(&answers, to)) {
             self.violate(
                 Kind::SkippedStep,
                 &step.id,
@@ -82,8 +84,8 @@ impl<'a> Walk<'a> {
     fn check_answer(&mut self, answer: &Answer) {
         match self.progress.open.take().filter(|question| question.id == answer.question) {
             Some(question) => self.progress.answers.push((
-                &question.site.step,
-                question.offer(&answer.option).and_then(|offer| offer.to.as_deref()),
+                question.site.step.clone(),
+                question.offer(&answer.option).and_then(|offer| offer.to.clone()),
             )),
             None => self.violate(
                 Kind::StateDiscontinuity,

@@ -17,7 +17,7 @@ use crate::{
 
 /// What the ledger knows of one of an agent's tool calls.
 struct Row<'a> {
-    run: &'a RunEvidence,
+    run: &'a RunEvidence<'a>,
     index: u64,
     harness_id: Option<&'a str>,
     act: Act<'a>,
@@ -31,7 +31,7 @@ enum Act<'a> {
     Refused,
 }
 
-pub(super) fn join(runs: &[RunEvidence], transcripts: &[Transcript], report: &mut Report) {
+pub(super) fn join(runs: &[RunEvidence<'_>], transcripts: &[Transcript], report: &mut Report) {
     let Some(top) = runs.first() else { return };
     let rows: Vec<_> = runs.iter().flat_map(rows).collect();
     let by_id: HashMap<_, _> = rows.iter().filter_map(|row| Some((row.harness_id?, row))).collect();
@@ -108,10 +108,10 @@ pub(super) fn join(runs: &[RunEvidence], transcripts: &[Transcript], report: &mu
     report.gaps.extend(transcripts.iter().filter_map(Transcript::gap));
 }
 
-fn rows(run: &RunEvidence) -> impl Iterator<Item = Row<'_>> {
+fn rows<'a>(run: &'a RunEvidence<'a>) -> impl Iterator<Item = Row<'a>> {
     let is_of_agent = |call: &Call| call.agent.is_some() && call.inner.is_none();
-    (0..).zip(&run.records).filter_map(move |(index, record)| {
-        let (harness_id, act) = match &record.event {
+    run.outline.events().filter_map(move |(index, event)| {
+        let (harness_id, act) = match event {
             Event::CallStarted { call, .. } | Event::CallReplayed { call, .. }
                 if is_of_agent(call) =>
             {
@@ -156,7 +156,7 @@ impl Act<'_> {
 }
 
 fn unrecorded(
-    place: (&RunEvidence, u64),
+    place: (&RunEvidence<'_>, u64),
     transcript: &Transcript,
     call: &ToolCall,
     tool: &str,
@@ -171,7 +171,7 @@ fn unrecorded(
 }
 
 fn violation(
-    (run, index): (&RunEvidence, u64),
+    (run, index): (&RunEvidence<'_>, u64),
     transcript: &Transcript,
     call: &ToolCall,
     (kind, action, detail): (Kind, String, String),

@@ -2,6 +2,7 @@
 
 mod calls;
 mod delegated;
+mod evidence;
 mod join;
 mod moves;
 mod own_tools;
@@ -12,24 +13,13 @@ mod writes;
 use std::collections::HashMap;
 
 use troth_machine::{Event, Record, Site, Status};
-use troth_plan::{Activity, Definition, Map, RunId, Step, StepKind};
+use troth_plan::{Activity, Definition, Map, Step, StepKind};
 
+pub use self::evidence::{Outline, Records, RunEvidence};
 use crate::{Kind, Report, Violation, transcript::Transcript};
 
-/// One run, as far as its record could be verified.
-pub struct RunEvidence {
-    pub id: RunId,
-    /// `None` where the pinned definition is lost.
-    pub definition: Option<Definition>,
-    pub records: Vec<Record>,
-    /// Where the chain breaks, and how.
-    pub damage: Option<(u64, String)>,
-    /// The first event that only a newer Troth can read, where the records stop.
-    pub newer: Option<u64>,
-}
-
 /// Audits a run, which comes first, and the runs that it started.
-pub fn audit(runs: &[RunEvidence], transcripts: &[Transcript]) -> Report {
+pub fn audit(runs: &[RunEvidence<'_>], transcripts: &[Transcript]) -> Report {
     let mut report = Report::new(runs.iter().all(|run| run.definition.is_some()));
     for run in runs {
         let id = &run.id;
@@ -66,26 +56,26 @@ fn has_sandbox(definition: &Definition, step: &Step) -> bool {
 }
 
 struct Walk<'a> {
-    run: &'a RunEvidence,
+    run: &'a RunEvidence<'a>,
     definition: &'a Definition,
-    all_runs: &'a [RunEvidence],
+    all_runs: &'a [RunEvidence<'a>],
     report: &'a mut Report,
     index: u64,
     /// Each step by activity and id, and whether what it writes is private to an element.
     steps: HashMap<(&'a str, &'a str), (&'a Step, bool)>,
     variables: Map,
     position: moves::Position<'a>,
-    calls: calls::Calls<'a>,
+    calls: calls::Calls,
     progress: delegated::Progress<'a>,
     /// What each agent last handed back and had accepted.
-    submitted: HashMap<&'a Site, &'a Map>,
+    submitted: HashMap<Site, Map>,
 }
 
 impl<'a> Walk<'a> {
     fn new(
-        run: &'a RunEvidence,
+        run: &'a RunEvidence<'a>,
         definition: &'a Definition,
-        all_runs: &'a [RunEvidence],
+        all_runs: &'a [RunEvidence<'a>],
         report: &'a mut Report,
     ) -> Self {
         let mut steps = HashMap::new();
@@ -121,7 +111,8 @@ impl<'a> Walk<'a> {
 
     fn run(mut self) {
         let mut ended: Option<Status> = None;
-        for Record { event, .. } in &self.run.records {
+        for Record { event, .. } in self.run.records.read() {
+            let event = &event;
             self.report.count("stream_length");
             self.report.count("actor_rows");
             if let Some(status) = ended.filter(|_| !matches!(event, Event::Noted { .. })) {

@@ -11,20 +11,20 @@ use crate::Kind;
 #[derive(Default)]
 pub(super) struct Position<'a> {
     current: Option<(&'a Activity, u32)>,
-    visits: HashMap<&'a str, u32>,
+    visits: HashMap<String, u32>,
     /// The steps that have ended in this visit.
-    ended: HashSet<&'a Site>,
+    ended: HashSet<Site>,
     /// Those that ended in the run which this one retries.
     inherited: &'a [Step],
     /// The step whose `on_error` has just chosen a target.
-    error_exit: Option<(&'a str, &'a str)>,
+    error_exit: Option<(&'a str, String)>,
     is_ending: bool,
     /// An activity took its way to the end, and nothing has failed since.
     has_completed: bool,
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn check_move(&mut self, event: &'a Event) {
+    pub(super) fn check_move(&mut self, event: &Event) {
         match event {
             Event::ActivityEntered { activity, visit, via } => self.enter(activity, *visit, via),
             Event::RunEnding { cause, error } => {
@@ -59,19 +59,19 @@ impl<'a> Walk<'a> {
                     .find(|step| step.exits().iter().any(|exit| exit.name == to))?
                     .id
                     .as_str(),
-                to,
+                str::to_owned(to),
             ))
         };
         self.position = Position {
             current: activity.map(|activity| (activity, visit)),
-            visits: retry.visits.iter().map(|(name, count)| (name.as_str(), *count)).collect(),
+            visits: retry.visits.iter().map(|(name, count)| (name.clone(), *count)).collect(),
             inherited: done,
             error_exit: leaving.and_then(exit),
             ..Position::default()
         };
     }
 
-    fn enter(&mut self, name: &'a str, visit: u32, via: &Via) {
+    fn enter(&mut self, name: &str, visit: u32, via: &Via) {
         let plan = &self.definition.plan;
         let is_first = self.position.current.is_none()
             && plan.start.as_ref().is_some_and(|start| start.name == name);
@@ -86,7 +86,7 @@ impl<'a> Walk<'a> {
                 format!("nothing leads to `{name}` at this point"),
             ),
         }
-        let count = self.position.visits.entry(name).or_default();
+        let count = self.position.visits.entry(name.to_owned()).or_default();
         *count += 1;
         if *count != visit {
             self.violate(
@@ -155,7 +155,7 @@ impl<'a> Walk<'a> {
     }
 
     fn leave_by_error(&mut self, step: &str, to: &str) {
-        if self.position.error_exit != Some((step, to)) {
+        if self.position.error_exit != Some((step, to.to_owned())) {
             self.violate(
                 Kind::IllegalTransition,
                 to,
@@ -164,7 +164,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn at_step(&mut self, site: &'a Site, event: &'a Event) {
+    fn at_step(&mut self, site: &Site, event: &Event) {
         let is_current = self
             .position
             .current
@@ -202,7 +202,7 @@ impl<'a> Walk<'a> {
                         format!("`{}` has no such `on_error`", site.path()),
                     );
                 }
-                self.position.error_exit = to.as_deref().map(|to| (site.step.as_str(), to));
+                self.position.error_exit = to.clone().map(|to| (step.id.as_str(), to));
             }
             Event::StepFailed { then: Recovery::Fatal, .. } => {
                 (self.position.is_ending, self.position.has_completed) = (true, false)
@@ -210,6 +210,6 @@ impl<'a> Walk<'a> {
             Event::StepSkipped { .. } | Event::StepFinished { .. } => {}
             _ => return,
         }
-        self.position.ended.insert(site);
+        self.position.ended.insert(site.clone());
     }
 }

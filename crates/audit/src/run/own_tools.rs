@@ -16,7 +16,7 @@ pub(super) struct Rulings<'a> {
     /// By the use's id: whether it was allowed.
     allowed: HashMap<&'a str, bool>,
     /// By each stored transcript's path: its run, and whether its agent had a sandbox.
-    stored: Vec<(&'a str, &'a RunEvidence, bool)>,
+    stored: Vec<(&'a str, &'a RunEvidence<'a>, bool)>,
     /// Whether each agent had one.
     kinds: HashSet<bool>,
 }
@@ -24,27 +24,26 @@ pub(super) struct Rulings<'a> {
 pub(super) enum Joined<'a> {
     Ruled,
     /// It ran in this run, with no ruling or against one.
-    Ungoverned(Option<&'a RunEvidence>, &'static str),
+    Ungoverned(Option<&'a RunEvidence<'a>>, &'static str),
     NotJudged,
     /// It did nothing by itself.
     Nothing,
 }
 
 impl<'a> Rulings<'a> {
-    pub(super) fn of(runs: &'a [RunEvidence]) -> Self {
+    pub(super) fn of(runs: &'a [RunEvidence<'a>]) -> Self {
         let mut rulings = Self::default();
         for run in runs {
-            let first = run.records.first().map(|record| &record.event);
             let is_attached =
-                matches!(first, Some(Event::RunStarted(start)) if start.caller == Caller::Attached);
+                run.outline.start().is_some_and(|start| start.caller == Caller::Attached);
             let is_sandboxed = |site: &Site| {
                 let definition = run.definition.as_ref()?;
                 let step = all_steps(&definition.plan.activities.get(&site.activity)?.steps)
                     .find(|step| step.id == site.step)?;
                 Some(!is_attached && has_sandbox(definition, step))
             };
-            for record in &run.records {
-                let (call, is_allowed) = match &record.event {
+            for (_, event) in run.outline.events() {
+                let (call, is_allowed) = match event {
                     Event::AgentReported { site, report } => {
                         let is_sandboxed =
                             report.sandbox.is_some() || is_sandboxed(site) == Some(true);

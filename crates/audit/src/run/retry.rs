@@ -8,23 +8,20 @@ use troth_plan::{Map, RunId, Value};
 use super::{RunEvidence, Walk, writes::holds_all_of};
 use crate::Kind;
 
-impl RunEvidence {
+impl RunEvidence<'_> {
     fn inheritance(&self) -> Option<&Inheritance> {
-        match &self.records.first()?.event {
-            Event::RunStarted(start) => start.retry.as_ref(),
-            _ => None,
-        }
+        self.outline.start()?.retry.as_ref()
     }
 }
 
 /// What a run's events show, up to the point that a retry takes over from.
 #[derive(Default)]
-struct Earlier<'a> {
+struct Earlier {
     /// A variable has several where branches or elements that were still open had written it.
-    values: HashMap<&'a str, Vec<&'a Value>>,
-    activity: Option<&'a str>,
+    values: HashMap<String, Vec<Value>>,
+    activity: Option<String>,
     /// The steps of that activity which are over.
-    done: HashSet<&'a str>,
+    done: HashSet<String>,
 }
 
 impl<'a> Walk<'a> {
@@ -53,22 +50,19 @@ impl<'a> Walk<'a> {
                 retry.of
             ));
         };
-        let has_stopped = |record: &Record| {
-            matches!(
-                record.event,
-                Event::RunFinished { status: Status::Failed | Status::Cancelled, .. }
-            )
+        let has_stopped = |(_, event): (_, &Event)| {
+            matches!(event, Event::RunFinished { status: Status::Failed | Status::Cancelled, .. })
         };
         let earlier = Earlier::of(source, *length as usize);
         let mut faults = Vec::new();
-        if !retried.records.iter().any(has_stopped)
+        if !retried.outline.events().any(has_stopped)
             && retried.damage.is_none()
             && retried.newer.is_none()
         {
             faults.push(format!("run {} neither failed nor was cancelled", retry.of));
         }
         let first = self.definition.plan.start.as_ref().map(|start| start.name.as_str());
-        if earlier.activity.or(first) != Some(&retry.activity) {
+        if earlier.activity.as_deref().or(first) != Some(&retry.activity) {
             faults.push(format!("run {id} was not in `{}` at that point", retry.activity));
         }
         let undone = done.iter().filter(|step| !earlier.done.contains(step.id.as_str()));
@@ -81,7 +75,6 @@ impl<'a> Walk<'a> {
                 .get(name.as_str())
                 .into_iter()
                 .flatten()
-                .copied()
                 .chain(default)
                 .any(|was| holds_all_of(value, was))
             {
@@ -114,8 +107,8 @@ impl<'a> Walk<'a> {
     }
 }
 
-impl<'a> Earlier<'a> {
-    fn of(run: &'a RunEvidence, length: usize) -> Self {
+impl Earlier {
+    fn of(run: &RunEvidence<'_>, length: usize) -> Self {
         let mut earlier = Self::default();
         let steps_of = |activity: &str| {
             run.definition
@@ -130,7 +123,7 @@ impl<'a> Earlier<'a> {
                 .iter()
                 .take(retry.places.first().map_or(0, |place| place.position));
             (earlier.activity, earlier.done) =
-                (Some(retry.activity.as_str()), done.map(|step| step.id.as_str()).collect());
+                (Some(retry.activity.clone()), done.map(|step| step.id.clone()).collect());
             let branches = retry.places.iter().flat_map(|place| {
                 place
                     .overlay
@@ -139,32 +132,43 @@ impl<'a> Earlier<'a> {
             });
             branches.for_each(|writes| earlier.add(writes, false));
         }
-        for Record { event, .. } in run.records.iter().take(length) {
+        for Record { event, .. } in run.records.read().take(length) {
             match event {
                 Event::RunStarted(start) => earlier.add(&start.variables, false),
                 Event::ActivityEntered { activity, .. } => {
-                    (earlier.activity, earlier.done) = (Some(activity.as_str()), HashSet::new())
+                    (earlier.activity, earlier.done) = (Some(activity), HashSet::new())
                 }
-                Event::StepFinished { site, writes, .. } => {
-                    earlier.add(writes, is_outermost(site));
-                    earlier.done.insert(&site.step);
+                Event::StepFinished { site, mut writes, appends, .. } => {
+                    for name in &appends {
+                        let whole = earlier
+                            .values
+                            .get_mut(name)
+                            .and_then(|values| values.last_mut()?.as_array_mut());
+                        if let Some((whole, Value::Array(items))) =
+                            whole.zip(writes.shift_remove(name))
+                        {
+                            whole.extend(items);
+                        }
+                    }
+                    earlier.add(&writes, is_outermost(&site));
+                    earlier.done.insert(site.step);
                 }
                 Event::StepFailed { site, then: Recovery::Handled { writes, .. }, .. } => {
-                    earlier.add(writes, false);
-                    earlier.done.insert(&site.step);
+                    earlier.add(&writes, false);
+                    earlier.done.insert(site.step);
                 }
-                Event::StepSkipped { site } => _ = earlier.done.insert(&site.step),
+                Event::StepSkipped { site } => _ = earlier.done.insert(site.step),
                 _ => {}
             }
         }
         earlier
     }
 
-    fn add(&mut self, writes: &'a Map, replaces: bool) {
+    fn add(&mut self, writes: &Map, replaces: bool) {
         for (name, value) in writes {
-            let values = self.values.entry(name).or_default();
+            let values = self.values.entry(name.clone()).or_default();
             values.retain(|_| !replaces);
-            values.push(value);
+            values.push(value.clone());
         }
     }
 }

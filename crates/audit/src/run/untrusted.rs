@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use troth_machine::{Call, Event, Provenance, Recovery, Site, Start, Trace};
 use troth_plan::{
-    Activity, Definition, Effect, EffectKind, Expr, ForEach, Map, RunId, Step, StepKind, Type,
-    builtin,
+    Activity, Definition, Effect, EffectKind, Expr, ForEach, Map, QuestionId, RunId, Step,
+    StepKind, Type, builtin,
     expr::Entry,
     trust::{ERROR, Path, RESULT, Reach, Typing},
 };
@@ -14,7 +14,7 @@ use super::RunEvidence;
 use crate::{Kind, Report, Violation};
 
 /// A round of a loop, by the loop's id and the indices that lead to it. The run itself has neither.
-type Round<'a> = (&'a str, &'a [u64]);
+type Round<'a> = (&'a str, Vec<u64>);
 
 /// What passes between a parent and a child: the values that hold text, and whether the files do.
 #[derive(Clone, Default, PartialEq)]
@@ -23,6 +23,9 @@ struct Handed<'a> {
     workspace: bool,
     host: bool,
 }
+
+/// By activity, and then by step.
+type Places<'a> = HashMap<&'a String, HashMap<&'a String, Place<'a>>>;
 
 struct Place<'a> {
     activity: &'a Activity,
@@ -34,23 +37,23 @@ struct Place<'a> {
 
 struct Text<'a> {
     definition: &'a Definition,
-    places: &'a HashMap<(&'a str, &'a str), Place<'a>>,
+    places: &'a Places<'a>,
     types: HashMap<&'a str, (Type, bool)>,
     values: HashMap<(Round<'a>, &'a str), bool>,
     /// What each open loop has collected.
-    collected: HashSet<(&'a Site, &'a str)>,
+    collected: HashSet<(Site, &'a str)>,
     /// Agents' steps and contexts.
-    readers: HashSet<&'a Site>,
+    readers: HashSet<Site>,
     conversations: HashSet<String>,
     workspace: bool,
     host: bool,
-    chosen: HashMap<&'a str, (&'a Site, &'a str)>,
+    chosen: HashMap<QuestionId, (Site, String)>,
 }
 
 /// A call that was put to the policy as clean, and was not, is a violation. So is a record that tells another run so.
-pub(super) fn check(runs: &[RunEvidence], report: &mut Report) {
-    let claims = |run: &RunEvidence| {
-        start_of(run).is_some_and(|start| start.provenance != Provenance::default())
+pub(super) fn check(runs: &[RunEvidence<'_>], report: &mut Report) {
+    let claims = |run: &RunEvidence<'_>| {
+        run.outline.start().is_some_and(|start| start.provenance != Provenance::default())
     };
     if !runs.iter().any(|run| {
         claims(run) || run.definition.as_ref().is_some_and(Definition::has_untrusted_text)
@@ -58,7 +61,7 @@ pub(super) fn check(runs: &[RunEvidence], report: &mut Report) {
         return;
     }
     for run in runs {
-        let Some((definition, start)) = run.definition.as_ref().zip(start_of(run)) else {
+        let Some((definition, start)) = run.definition.as_ref().zip(run.outline.start()) else {
             continue;
         };
         let places = places(definition);
@@ -77,7 +80,7 @@ pub(super) fn check(runs: &[RunEvidence], report: &mut Report) {
         };
         let find = |id: &RunId| runs.iter().find(|run| run.id == *id);
         let mut untrusted = 0;
-        for (index, record) in (0..).zip(&run.records) {
+        for (index, record) in (0..).zip(run.records.read()) {
             if let Some((site, call)) = call_in(&record.event) {
                 let holds = text.holds(site);
                 untrusted += u64::from(holds);
@@ -96,7 +99,7 @@ pub(super) fn check(runs: &[RunEvidence], report: &mut Report) {
                     .as_ref()
                     .filter(|_| !call.continues)
                     .and_then(find)
-                    .and_then(start_of);
+                    .and_then(|child| child.outline.start());
                 if child.is_some_and(|child| {
                     child.retry.is_none()
                         && !text.for_child(site, call).is_within(&child.provenance)
@@ -129,10 +132,6 @@ pub(super) fn check(runs: &[RunEvidence], report: &mut Report) {
     }
 }
 
-fn start_of(run: &RunEvidence) -> Option<&Start> {
-    if let Event::RunStarted(start) = &run.records.first()?.event { Some(start) } else { None }
-}
-
 fn call_in(event: &Event) -> Option<(&Site, &Call)> {
     match event {
         Event::CallStarted { site, call } | Event::CallDenied { site, call, .. } => {
@@ -143,39 +142,39 @@ fn call_in(event: &Event) -> Option<(&Site, &Call)> {
 }
 
 fn told_to_parent<'a>(
-    run: &RunEvidence,
+    run: &RunEvidence<'_>,
     start: &Start,
-    runs: &'a [RunEvidence],
+    runs: &'a [RunEvidence<'a>],
 ) -> Option<&'a Provenance> {
     let troth_machine::Caller::Parent { run: parent, .. } = &start.caller else { return None };
-    let records = &runs.iter().find(|each| each.id == *parent)?.records;
+    let outline = &runs.iter().find(|each| each.id == *parent)?.outline;
     let is_ours = |trace: &&Trace| {
-        records
-            .get(trace.call as usize)
-            .and_then(|record| call_in(&record.event))
+        outline
+            .at(trace.call)
+            .and_then(call_in)
             .is_some_and(|(_, call)| call.child.as_ref() == Some(&run.id))
     };
     let has_ended = matches!(
-        run.records.last()?.event,
+        run.outline.last()?,
         Event::RunFinished { status: troth_machine::Status::Completed, .. }
     );
-    records
-        .iter()
+    outline
+        .events()
         .filter(|_| has_ended)
-        .filter_map(|record| record.event.trace())
+        .filter_map(|(_, event)| event.trace())
         .rfind(is_ours)?
         .provenance
         .as_ref()
 }
 
-fn places(definition: &Definition) -> HashMap<(&str, &str), Place<'_>> {
+fn places(definition: &Definition) -> Places<'_> {
     let mut pending: Vec<_> = definition
         .plan
         .activities
         .values()
         .map(|each| (each, &each.steps, Vec::new(), 0))
         .collect();
-    let mut places = HashMap::new();
+    let mut places = Places::new();
     while let Some((activity, block, loops, depth)) = pending.pop() {
         for step in block.iter() {
             let (mut inner, deeper) =
@@ -185,10 +184,10 @@ fn places(definition: &Definition) -> HashMap<(&str, &str), Place<'_>> {
             }
             pending
                 .extend(step.blocks().iter().map(|block| (activity, block, inner.clone(), deeper)));
-            places.insert(
-                (activity.name.as_str(), step.id.as_str()),
-                Place { activity, step, loops: loops.clone(), depth },
-            );
+            places
+                .entry(&activity.name)
+                .or_default()
+                .insert(&step.id, Place { activity, step, loops: loops.clone(), depth });
         }
     }
     places
@@ -206,17 +205,13 @@ impl Handed<'_> {
 #[derive(Clone, Copy)]
 struct At<'a, 'l> {
     place: &'a Place<'a>,
-    iteration: &'a [u64],
+    iteration: &'l [u64],
     local: &'l dyn Fn(Option<&str>) -> bool,
 }
 
 impl<'a> Text<'a> {
     /// What a retry or a child says that it began with is taken as given.
-    fn new(
-        definition: &'a Definition,
-        places: &'a HashMap<(&'a str, &'a str), Place<'a>>,
-        start: &'a Start,
-    ) -> Self {
+    fn new(definition: &'a Definition, places: &'a Places<'a>, start: &'a Start) -> Self {
         let (plan, given) = (&definition.plan, &start.provenance);
         let told = given
             .variables
@@ -248,8 +243,8 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn at(&self, site: &'a Site) -> Option<At<'a, 'static>> {
-        let place = self.places.get(&(site.activity.as_str(), site.step.as_str()))?;
+    fn at<'l>(&self, site: &'l Site) -> Option<At<'a, 'l>> {
+        let place = self.places.get(&site.activity)?.get(&site.step)?;
         (site.iteration.len() == place.depth).then_some(At {
             place,
             iteration: &site.iteration,
@@ -260,7 +255,7 @@ impl<'a> Text<'a> {
     fn rounds(at: At<'a, '_>) -> impl Iterator<Item = (Round<'a>, &'a ForEach)> {
         let At { place, iteration, .. } = at;
         place.loops.iter().rev().map(move |(step, each, depth)| {
-            ((step.id.as_str(), iteration.get(..*depth).unwrap_or_default()), *each)
+            ((step.id.as_str(), iteration.get(..*depth).unwrap_or_default().to_vec()), *each)
         })
     }
 
@@ -269,12 +264,12 @@ impl<'a> Text<'a> {
             return (at.local)(path.field);
         }
         for (round, each) in Self::rounds(at) {
-            if let Some(own) = self.values.get(&(round, path.root)) {
+            if let Some(own) = self.values.get(&(round.clone(), path.root)) {
                 return *own;
             }
             if each.item.as_ref().is_some_and(|item| item.name == path.root) {
                 let outer = round.1.split_last().map_or(&[][..], |(_, outer)| outer);
-                return self.values.get(&((round.0, outer), path.root)) == Some(&true);
+                return self.values.get(&((round.0, outer.to_vec()), path.root)) == Some(&true);
             }
         }
         self.values.get(&(Round::default(), path.root)) == Some(&true)
@@ -336,7 +331,7 @@ impl<'a> Text<'a> {
         texts.map(|each| each.name.as_str()).collect()
     }
 
-    fn holds(&self, site: &'a Site) -> bool {
+    fn holds(&self, site: &Site) -> bool {
         let Some((at, effect)) = self.at(site).and_then(|at| Some((at, at.place.step.effect()?)))
         else {
             return false;
@@ -358,7 +353,7 @@ impl<'a> Text<'a> {
             || !self.arguments(at, effect).is_empty()
     }
 
-    fn gives(&self, site: &'a Site, effect: &Effect) -> bool {
+    fn gives(&self, site: &Site, effect: &Effect) -> bool {
         let project = &self.definition.project;
         self.holds(site)
             || project.capabilities.get(&effect.capability.name).is_some_and(|capability| {
@@ -368,7 +363,7 @@ impl<'a> Text<'a> {
             })
     }
 
-    fn for_child(&self, site: &'a Site, call: &'a Call) -> Handed<'a> {
+    fn for_child<'c>(&'c self, site: &Site, call: &'c Call) -> Handed<'c> {
         let names = match self.at(site).and_then(|at| Some((at, at.place.step.effect()?))) {
             Some((at, effect)) if call.agent.is_none() => self.arguments(at, effect),
             _ => call
@@ -381,9 +376,9 @@ impl<'a> Text<'a> {
         Handed { names, workspace: self.workspace, host: false }
     }
 
-    fn for_parent(&self, run: &'a RunEvidence) -> Handed<'a> {
-        let outputs = run.records.last().and_then(|last| {
-            if let Event::RunFinished { outputs, .. } = &last.event { Some(outputs) } else { None }
+    fn for_parent(&self, run: &'a RunEvidence<'a>) -> Handed<'a> {
+        let outputs = run.outline.last().and_then(|last| {
+            if let Event::RunFinished { outputs, .. } = last { Some(outputs) } else { None }
         });
         let names = outputs.into_iter().flat_map(Map::keys).map(String::as_str);
         Handed {
@@ -395,13 +390,13 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn follow(&mut self, event: &'a Event) -> Option<()> {
+    fn follow(&mut self, event: &Event) -> Option<()> {
         match event {
             Event::QuestionAsked(question) => {
-                _ = self.chosen.insert(&question.id, (&question.site, ""))
+                _ = self.chosen.insert(question.id.clone(), (question.site.clone(), String::new()))
             }
             Event::QuestionAnswered(answer) => {
-                self.chosen.get_mut(answer.question.as_str())?.1 = &answer.option
+                self.chosen.get_mut(&answer.question)?.1 = answer.option.clone()
             }
             Event::ActivityEntered { .. } => {
                 self.values.retain(|(round, _), _| *round == Round::default())
@@ -427,7 +422,7 @@ impl<'a> Text<'a> {
                 self.readers.extend(
                     capability
                         .filter(|each| call.agent.is_some() && project.has_source_behind(each))
-                        .map(|_| site),
+                        .map(|_| site.clone()),
                 );
                 self.spread(site, effect);
             }
@@ -437,7 +432,7 @@ impl<'a> Text<'a> {
         match (event, &at.place.step.kind) {
             (Event::StepOpened { .. }, StepKind::ForEach(each)) => {
                 self.values.insert(
-                    ((&site.step, &site.iteration), &each.item.as_ref()?.name),
+                    ((&at.place.step.id, site.iteration.clone()), &each.item.as_ref()?.name),
                     self.is_in(at, &each.over),
                 );
             }
@@ -462,7 +457,7 @@ impl<'a> Text<'a> {
         Some(())
     }
 
-    fn spread(&mut self, site: &'a Site, effect: &Effect) {
+    fn spread(&mut self, site: &Site, effect: &Effect) {
         if !matches!(effect.kind, EffectKind::Call) && self.holds(site) {
             self.conversations.extend(effect.agent().and_then(|task| task.shared_context()));
             let reach = self.definition.project.reach_of(&self.definition.plan, effect);
@@ -471,9 +466,9 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn collect(&mut self, site: &'a Site, at: At<'a, '_>, each: &'a ForEach, index: u64) {
+    fn collect(&mut self, site: &Site, at: At<'a, '_>, each: &'a ForEach, index: u64) {
         let is_round = |(step, indices): &Round<'_>| {
-            *step == site.step && indices.split_last() == Some((&index, &site.iteration))
+            *step == site.step && indices.split_last() == Some((&index, &site.iteration[..]))
         };
         let own: HashMap<_, _> = self
             .values
@@ -485,7 +480,7 @@ impl<'a> Text<'a> {
         let typing = Typing { variable: &variable, loops: &loops, result: Type::Any };
         let has = |path: Path<'a>| {
             let element =
-                || self.values.get(&((site.step.as_str(), site.iteration.as_slice()), path.root));
+                || self.values.get(&((site.step.as_str(), site.iteration.clone()), path.root));
             own.get(path.root).or_else(element).copied().unwrap_or_else(|| self.has(at, path))
         };
         let texts: Vec<_> = each
@@ -493,10 +488,10 @@ impl<'a> Text<'a> {
             .iter()
             .filter(|entry| typing.text_in(&entry.value).into_iter().any(has))
             .collect();
-        self.collected.extend(texts.into_iter().map(|entry| (site, entry.name.as_str())));
+        self.collected.extend(texts.into_iter().map(|entry| (site.clone(), entry.name.as_str())));
     }
 
-    fn finish(&mut self, site: &'a Site, at: At<'a, '_>, writes: &Map, trace: Option<&'a Trace>) {
+    fn finish(&mut self, site: &Site, at: At<'a, '_>, writes: &Map, trace: Option<&Trace>) {
         let (mut whole, mut parts) = (false, HashSet::new());
         match &at.place.step.kind {
             StepKind::Effect(effect) => {
@@ -534,10 +529,11 @@ impl<'a> Text<'a> {
             StepKind::Ask(ask) => {
                 let chosen = self
                     .chosen
-                    .extract_if(|_, (asked, _)| *asked == site)
+                    .extract_if(|_, (asked, _)| asked == site)
                     .last()
                     .map(|(_, (_, option))| option);
-                for option in ask.options.iter().filter(|option| Some(option.id.as_str()) == chosen)
+                for option in
+                    ask.options.iter().filter(|option| Some(&option.id) == chosen.as_ref())
                 {
                     option.vouch.iter().for_each(|vouched| self.put(at, &vouched.name, false));
                     self.assign(at, &option.set, writes);
@@ -545,7 +541,7 @@ impl<'a> Text<'a> {
             }
             StepKind::ForEach(each) => {
                 let collected = each.collect.iter().map(|entry| {
-                    (entry.name.as_str(), self.collected.contains(&(site, &entry.name)))
+                    (entry.name.as_str(), self.collected.contains(&(site.clone(), &entry.name)))
                 });
                 self.write(at, collected.collect());
             }

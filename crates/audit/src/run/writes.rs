@@ -6,38 +6,36 @@ use troth_plan::value;
 use super::Walk;
 use crate::Kind;
 
-impl<'a> Walk<'a> {
-    pub(super) fn check_writes(&mut self, event: &'a Event) {
+impl Walk<'_> {
+    pub(super) fn check_writes(&mut self, event: &Event) {
         let Some(site) = event.site() else { return };
         match event {
             Event::ReturnsSubmitted { values, refusal: None, .. } => {
-                _ = self.submitted.insert(site, values)
+                _ = self.submitted.insert(site.clone(), values.clone())
             }
             Event::ReturnsSubmitted { .. } => self.report.count("submissions_refused"),
             Event::CallStarted { call, .. } if call.agent.is_none() => {
                 _ = self.submitted.remove(site)
             }
             Event::StepFinished { writes, trace: Some(_), .. } => {
+                let submitted = self.submitted.remove(site);
                 let is_reset = |name: &String| {
                     self.step(site)
                         .is_some_and(|step| step.set.iter().any(|entry| entry.name == *name))
                 };
-                let submitted = self
-                    .submitted
-                    .get(site)
-                    .copied()
+                let submitted = submitted
                     .into_iter()
                     .flatten()
                     .filter(|(name, value)| !value.is_null() && !is_reset(name));
                 let lost: Vec<_> = submitted
                     .filter(|(name, value)| {
-                        !writes.get(*name).is_some_and(|written| holds_all_of(written, value))
+                        !writes.get(name).is_some_and(|written| holds_all_of(written, value))
                     })
                     .collect();
                 for (name, _) in lost {
                     self.violate(
                         Kind::LostWrite,
-                        name,
+                        &name,
                         format!(
                             "the agent at `{}` submitted a value for `{name}` that never landed",
                             site.label()
@@ -66,7 +64,7 @@ impl<'a> Walk<'a> {
             .get(&(site.activity.as_str(), site.step.as_str()))
             .is_some_and(|(_, is_private)| !is_private)
         {
-            self.variables.extend(writes.clone());
+            value::write(&mut self.variables, writes, event.appends());
         }
     }
 }

@@ -30,6 +30,9 @@ impl<'a> Builder<'a> {
     }
 
     fn step(&mut self, step: &'a Step) {
+        for fact in &step.requires {
+            self.record(&fact.name, fact.span, ReadKind::Value, Formula::TRUE);
+        }
         match &step.kind {
             StepKind::Set => {}
             StepKind::Effect(effect) => return self.effect(step, effect),

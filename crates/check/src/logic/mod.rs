@@ -4,11 +4,10 @@ mod diagram;
 mod subject;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use troth_plan::{
     Expr, ExprKind, Map, Span, Type, Value,
     expr::{Function, Operator},
-    value,
 };
 
 pub(crate) use self::diagram::Formula;
@@ -45,13 +44,13 @@ pub(crate) struct Logic<'a> {
 impl<'a> Logic<'a> {
     pub(crate) fn new(types: &'a Types<'a>, tolerates_missing: bool) -> Self {
         let mut constants: FxHashMap<String, Vec<Value>> = FxHashMap::default();
+        let mut seen = FxHashSet::default();
         for (operand, _, more) in types.comparisons().filter_map(against_constants) {
-            let known = constants.entry(key(operand, &types.of(operand))).or_default();
-            for constant in more {
-                if !known.iter().any(|each| value::equal(each, &constant)) {
-                    known.push(constant);
-                }
-            }
+            let key = key(operand, &types.of(operand));
+            let new = more
+                .into_iter()
+                .filter(|constant| seen.insert((key.clone(), constant.to_string())));
+            constants.entry(key.clone()).or_default().extend(new);
         }
         Self {
             diagrams: Diagrams::new(),
@@ -119,9 +118,12 @@ impl<'a> Logic<'a> {
     pub(crate) fn has_elements(&mut self, list: &Expr) -> Formula {
         match &list.kind {
             ExprKind::List(items) => Formula::of(!items.is_empty()),
-            _ => self.test(&list.clone().apply(Function::Size), &Type::Integer, |size| {
-                size.as_f64() > Some(0.0)
-            }),
+            _ => self.test(
+                &list.clone().apply(Function::Size),
+                &Type::Integer,
+                Operator::Greater,
+                &[0.into()],
+            ),
         }
     }
 
@@ -182,10 +184,8 @@ impl<'a> Logic<'a> {
             Some((operand, operator, constants)) => {
                 let is_negated = operator == Operator::NotEqual;
                 let operator = if is_negated { Operator::Equal } else { operator };
-                let passes = |sample: &Value| {
-                    constants.iter().any(|each| operator.apply(sample, each) == Ok(true.into()))
-                };
-                let holds = self.test(operand, &self.types.of(operand), passes);
+
+                let holds = self.test(operand, &self.types.of(operand), operator, &constants);
                 (self.if_present(operand, holds), is_negated)
             }
             // One spelling for each test, so that `a >= b` is seen to be `!(a < b)`.
@@ -217,10 +217,16 @@ impl<'a> Logic<'a> {
     }
 
     fn opaque(&mut self, expr: &Expr) -> Formula {
-        self.test(expr, &Type::Boolean, |sample| *sample == true)
+        self.test(expr, &Type::Boolean, Operator::Equal, &[true.into()])
     }
 
-    fn test(&mut self, operand: &Expr, ty: &Type, passes: impl Fn(&Value) -> bool) -> Formula {
+    fn test(
+        &mut self,
+        operand: &Expr,
+        ty: &Type,
+        operator: Operator,
+        constants: &[Value],
+    ) -> Formula {
         let entry = self.subjects.entry(key(operand, ty));
         let index = entry.index();
         let subject = entry.or_insert_with_key(|key| match ty {
@@ -231,10 +237,7 @@ impl<'a> Logic<'a> {
                 self.constants.get(key).cloned().unwrap_or_default(),
             ),
         });
-        self.diagrams.switch(
-            index,
-            subject.samples.iter().map(|sample| Formula::of(passes(sample))).collect(),
-        )
+        self.diagrams.within(index, subject.samples.len(), subject.passing(operator, constants))
     }
 }
 

@@ -1,8 +1,12 @@
 //! Something that conditions test, with one sample value for each way that the tests can go.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, ops::Range};
 
-use troth_plan::{Expr, ExprKind, Type, Value, expr::Function, value};
+use troth_plan::{
+    Expr, ExprKind, Type, Value,
+    expr::{Function, Operator},
+    value,
+};
 
 pub(super) struct Subject {
     pub expr: Expr,
@@ -11,6 +15,10 @@ pub(super) struct Subject {
     pub samples: Vec<Value>,
     /// The constants that it is compared with.
     constants: Vec<Value>,
+    /// The samples' places, sorted by `order`.
+    sorted: Vec<usize>,
+    /// The samples are numbers, from the least up.
+    is_ascending: bool,
 }
 
 impl Subject {
@@ -45,7 +53,46 @@ impl Subject {
             samples.retain(|size| size.as_f64().is_none_or(|size| size >= 0.0));
         }
         let names = expr.names().into_iter().map(|(name, _)| name.to_owned()).collect();
-        Self { expr, names, samples, constants }
+        let mut sorted: Vec<_> = (0..samples.len()).collect();
+        sorted.sort_by(|a, b| order(samples.get(*a), samples.get(*b)));
+        let is_ascending = samples.iter().all(Value::is_number) && sorted.is_sorted();
+        Self { expr, names, samples, constants, sorted, is_ascending }
+    }
+
+    /// The samples that stand in this relation to one of the constants. A search finds them, as there may be thousands.
+    pub(super) fn passing(&self, operator: Operator, constants: &[Value]) -> Vec<Range<usize>> {
+        let passes = |sample: &Value| {
+            constants.iter().any(|each| operator.apply(sample, each) == Ok(true.into()))
+        };
+        let mut places: Vec<_> = match operator {
+            Operator::Equal => {
+                constants.iter().flat_map(|constant| self.places_like(constant)).collect()
+            }
+            Operator::Less | Operator::AtMost if self.is_ascending => {
+                return Vec::from_iter(
+                    Some(0..self.samples.partition_point(passes)).filter(|range| !range.is_empty()),
+                );
+            }
+            Operator::Greater | Operator::AtLeast if self.is_ascending => {
+                let passing =
+                    self.samples.partition_point(|sample| !passes(sample))..self.samples.len();
+                return Vec::from_iter(Some(passing).filter(|range| !range.is_empty()));
+            }
+            _ => (0..self.samples.len()).collect(),
+        };
+        places.sort_unstable();
+        places.dedup();
+        places
+            .into_iter()
+            .filter(|place| self.samples.get(*place).is_some_and(passes))
+            .map(|place| place..place + 1)
+            .collect()
+    }
+
+    fn places_like(&self, value: &Value) -> impl Iterator<Item = usize> {
+        let against = move |place: &usize| order(self.samples.get(*place), Some(value));
+        let first = self.sorted.partition_point(|place| against(place).is_lt());
+        self.sorted.iter().skip(first).take_while(move |place| against(place).is_eq()).copied()
     }
 
     /// The sample that every test treats like `actual`.
@@ -61,6 +108,12 @@ impl Subject {
         let exact = self.samples.iter().position(|sample| value::equal(sample, actual));
         exact.or_else(|| self.samples.iter().position(is_alike))
     }
+}
+
+/// Equal values are never told apart.
+fn order(a: Option<&Value>, b: Option<&Value>) -> Ordering {
+    let [a, b] = [a, b].map(|value| (value.and_then(Value::as_f64), value.and_then(Value::as_str)));
+    a.partial_cmp(&b).unwrap_or(Ordering::Equal)
 }
 
 fn compare(a: &Value, b: &Value) -> Option<Ordering> {

@@ -1,7 +1,7 @@
 //! `unknown-name` for the targets of routes, and `invalid-definition` for a route that touches
 //! `finally`.
 
-use troth_plan::{Finding, Named, Target};
+use troth_plan::{Finding, Named, Rule, Target};
 
 use crate::{
     context::{Context, Report},
@@ -14,8 +14,12 @@ pub(super) fn check(context: &Context<'_>, report: &mut Report<'_>) -> bool {
     let earlier = report.findings.len();
     let missing = |Named { name, span }: &Named| {
         let known = plan.activities.keys().map(String::as_str).chain([Target::END, Target::FAIL]);
-        (!plan.activities.contains_key(name))
-            .then(|| unknown("there is no activity", name, *span, known))
+        (!plan.activities.contains_key(name)).then(|| match context.may_suggest() {
+            true => unknown("there is no activity", name, *span, known),
+            false => {
+                Finding::new(Rule::UnknownName, *span, format!("there is no activity `{name}`"))
+            }
+        })
     };
     let misrouted = |to: &Named| {
         let message =

@@ -17,7 +17,10 @@ pub(super) fn check<'a>(context: &Context<'a>, report: &mut Report<'a>) {
     let unwritten = |report: &mut Report<'a>, name: &'a str, span: Span, reader: String| {
         let message =
             format!("{reader} `{name}`, which no activity writes and the workflow does not own");
-        let meant = suggest::closest(name, context.variables.keys().copied());
+        let meant = context
+            .may_suggest()
+            .then(|| suggest::closest(name, context.variables.keys().copied()))
+            .flatten();
         meant
             .filter(|_| !context.is_delegated())
             .into_iter()

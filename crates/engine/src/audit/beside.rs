@@ -6,9 +6,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use troth_audit::{Kind, Report, Violation};
+use troth_audit::{Kind, Report, Violation, run::Outline};
 use troth_ledger::RunEntry;
-use troth_machine::{Event, Record, Run, Status, StoredFile, Trace, evolve};
+use troth_machine::{Run, Status, StoredFile, Trace};
 use troth_plan::{RunId, suggest, value};
 use troth_runtime::{digest_of, index_entry, lanes};
 
@@ -57,23 +57,18 @@ impl Discrepancy {
     }
 }
 
-/// `records` are the whole of the chain that `entry` ends.
+/// `run` is the fold of the whole chain that `entry` ends.
 pub(super) fn compare(
     ledger: &Ledger,
     entry: &RunEntry,
-    records: &[Record],
+    outline: &Outline,
+    run: Option<&Run>,
 ) -> Result<Vec<Discrepancy>> {
-    let Some((Record { at, event: Event::RunStarted(start), .. }, later)) = records.split_first()
-    else {
-        return Ok(Vec::new());
-    };
-    let mut found = lanes(ledger, &entry.id, records)?;
-    // A lost definition is reported by itself.
-    if let Ok(definition) = ledger.definition(start) {
-        let mut run = Run::new(entry.id.clone(), definition, (**start).clone(), *at);
-        later.iter().for_each(|record| evolve(&mut run, record));
+    let Some(start) = outline.start() else { return Ok(Vec::new()) };
+    let mut found = lanes(ledger, &entry.id, outline)?;
+    if let Some(run) = run {
         found.extend(
-            indexes(ledger, entry, &run)?
+            indexes(ledger, entry, run)?
                 .into_iter()
                 .map(|detail| (run.length - 1, Subject::Index, detail)),
         );
@@ -127,11 +122,11 @@ fn indexes(ledger: &Ledger, entry: &RunEntry, run: &Run) -> Result<Vec<String>> 
     Ok(faults)
 }
 
-fn lanes(ledger: &Ledger, run: &RunId, records: &[Record]) -> Result<Vec<(u64, Subject, String)>> {
+fn lanes(ledger: &Ledger, run: &RunId, outline: &Outline) -> Result<Vec<(u64, Subject, String)>> {
     let is_lane = |trace: &&Trace| trace.driver == "lane";
-    let traces: Vec<_> = (0..)
-        .zip(records)
-        .filter_map(|(seq, record)| Some((seq, record.event.trace().filter(is_lane)?)))
+    let traces: Vec<_> = outline
+        .events()
+        .filter_map(|(seq, event)| Some((seq, event.trace().filter(is_lane)?)))
         .collect();
     let mut found = Vec::new();
     for (seq, trace) in &traces {

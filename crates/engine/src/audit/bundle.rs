@@ -12,7 +12,10 @@ use troth_machine::StoredFile;
 use troth_plan::{RunId, Value, digest::sha256};
 use troth_seal::{Envelope, PublicKey, Trust};
 
-use super::{StoredRuns, audit_runs, stored_files};
+use super::{
+    audit_runs, stored_files,
+    stored_runs::{Live, StoredRuns},
+};
 use crate::{Error, Home, Ledger, Result};
 
 const PAYLOAD_TYPE: &str = "application/vnd.troth.bundle.v1+json";
@@ -34,11 +37,13 @@ struct Contents {
 }
 
 pub fn export(ledger: &Ledger, run: &RunId) -> Result<Value> {
-    let runs = StoredRuns::gather(ledger, run)?;
+    let live = Live::new(ledger);
+    let (gathered, discrepancies) = live.gather(run)?;
+    let runs = live.copy(&gathered, discrepancies)?;
     let read = |file: &StoredFile| {
         Some((file.path.clone(), fs::read_to_string(ledger.home.path().join(&file.path)).ok()?))
     };
-    let transcripts = stored_files(&runs.verify()).filter_map(|(.., file)| read(file)).collect();
+    let transcripts = stored_files(&gathered).filter_map(|(.., file)| read(file)).collect();
     let key = ledger.home.signing_key()?;
     let envelope = key.seal(
         PAYLOAD_TYPE,
@@ -100,8 +105,9 @@ pub fn audit_bundle(
         };
         contents.transcripts.get(&file.path).map(read).transpose()
     };
-    let mut report = audit_runs(&contents.runs, stored, given)?;
-    report.gaps.extend(contents.runs.runs.is_empty().then(|| "the bundle holds no run".to_owned()));
+    let runs = contents.runs.verify();
+    let mut report = audit_runs(&runs, &contents.runs.discrepancies, stored, given)?;
+    report.gaps.extend(runs.is_empty().then(|| "the bundle holds no run".to_owned()));
     report.gaps.extend((trust == Trust::Unknown).then(|| {
         "the bundle is signed with a key that is not known here; name the signer's with `--key`"
             .to_owned()

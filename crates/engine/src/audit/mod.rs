@@ -23,7 +23,7 @@ use troth_plan::{Digest, RunId};
 use troth_runtime::{digest_of, path_text};
 
 pub use self::bundle::{audit_bundle, export};
-use self::stored_runs::StoredRuns;
+use self::{beside::Discrepancy, stored_runs::Live};
 use crate::{Error, Ledger, Result};
 
 /// The run's stored transcripts are used along with the `given` ones.
@@ -32,16 +32,19 @@ pub fn audit_run(ledger: &Ledger, run: &RunId, given: &[PathBuf]) -> Result<Repo
         let path = ledger.home.path().join(&file.path);
         path.exists().then(|| Ok((digest_of(&path)?, read_transcript(&path)?))).transpose()
     };
-    audit_runs(&StoredRuns::gather(ledger, run)?, stored, given)
+    let live = Live::new(ledger);
+    let (runs, discrepancies) = live.gather(run)?;
+    let report = audit_runs(&runs, &discrepancies, stored, given)?;
+    live.check().map(|()| report)
 }
 
 /// `stored` gives a transcript that an event names, with its digest as it is now.
 fn audit_runs(
-    gathered: &StoredRuns,
+    runs: &[RunEvidence<'_>],
+    discrepancies: &[Discrepancy],
     stored: impl Fn(&StoredFile) -> Result<Option<(Digest, Transcript)>>,
     given: &[PathBuf],
 ) -> Result<Report> {
-    let runs = &gathered.verify();
     let (mut transcripts, mut gaps, mut altered) =
         (read_transcripts(given)?, Vec::new(), Vec::new());
     for (run, index, file) in stored_files(runs) {
@@ -67,14 +70,16 @@ fn audit_runs(
     let mut report = troth_audit::run::audit(runs, &transcripts);
     report.violations.extend(altered);
     report.gaps.extend(gaps);
-    gathered.discrepancies.iter().for_each(|each| each.add_to(&mut report));
+    discrepancies.iter().for_each(|each| each.add_to(&mut report));
     Ok(report)
 }
 
-fn stored_files(runs: &[RunEvidence]) -> impl Iterator<Item = (&RunEvidence, u64, &StoredFile)> {
+fn stored_files<'a>(
+    runs: &'a [RunEvidence<'a>],
+) -> impl Iterator<Item = (&'a RunEvidence<'a>, u64, &'a StoredFile)> {
     runs.iter().flat_map(|run| {
-        (0..).zip(&run.records).flat_map(move |(index, record)| {
-            let files = if let Event::AgentReported { report, .. } = &record.event {
+        run.outline.events().flat_map(move |(index, event)| {
+            let files = if let Event::AgentReported { report, .. } = event {
                 report.transcripts.as_slice()
             } else {
                 &[]

@@ -265,7 +265,12 @@ fn command_outcome(stub: &Value, ok: &ExitCodes) -> Result<Outcome, String> {
         stub.get("exit_code").and_then(Value::as_i64).unwrap_or_default(),
     );
     if ok.accepts(code) {
-        return Ok(Outcome::Done(command::output(code as i32, &stdout.into(), &stderr.into())));
+        return Ok(Outcome::Done(command::output(
+            code as i32,
+            &stdout.into(),
+            &stderr.into(),
+            true,
+        )));
     }
     let message = format!("the command exited with code {code}{}", last_words(&stderr));
     Ok(Failure {

@@ -26,6 +26,8 @@ pub struct Setting<'a> {
     /// The same for every attempt at one effect, so that the other side can spot a repeat.
     pub idempotency_key: &'a str,
     pub warnings: &'a Warnings,
+    /// A command's `lines` take many times the memory of its output, so they are made only for a reader.
+    pub wants_lines: bool,
     /// Hears a command's output as it comes, in whole lines, with secrets masked.
     pub listener: Option<&'a (dyn Fn(&str) + Sync)>,
 }
@@ -115,6 +117,7 @@ impl<'a> Setting<'a> {
             bounds,
             idempotency_key: "",
             warnings,
+            wants_lines: false,
             listener: None,
         }
     }

@@ -52,11 +52,9 @@ pub fn error(message: &str) -> String {
 pub fn headline(result: &Value) -> String {
     match (command_output(result), result) {
         (Some(output), _) => {
-            let lines = output.get("lines").and_then(Value::as_array).map_or(0, Vec::len);
-            let printed = output
-                .get("stdout")
-                .and_then(Value::as_str)
-                .and_then(|text| serde_json::from_str::<Value>(text).ok());
+            let stdout = output.get("stdout").and_then(Value::as_str).unwrap_or_default();
+            let (lines, printed) =
+                (stdout.lines().count(), serde_json::from_str::<Value>(stdout).ok());
             let data = printed
                 .filter(|data| data.is_array() || data.is_object())
                 .map(|data| format!(" of JSON: {}", headline(&data)));

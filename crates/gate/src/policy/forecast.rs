@@ -40,6 +40,7 @@ pub struct Outlook {
 impl Policy {
     pub fn forecast(&self) -> Forecast {
         let slanted = |is_lenient| Self {
+            responses: Default::default(),
             policies: self.policies.as_ref().map_err(String::clone).and_then(|policies| {
                 stacker::maybe_grow(PARSER_STACK / 2, PARSER_STACK, || {
                     slanted(policies, is_lenient)

@@ -4,8 +4,11 @@ mod forecast;
 mod request;
 mod validate;
 
+use std::collections::HashMap;
+
 use cedar_policy::{Authorizer, Decision, PolicyId, PolicySet};
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 use troth_machine::{Ruling, Verdict};
 use troth_plan::{Capability, Finding, Map, Project, SourceFile, builtin, digest, suggest};
 
@@ -26,11 +29,16 @@ pub struct Policy {
     roles: IndexMap<String, Vec<String>>,
     digest: troth_plan::Digest,
     reads_arguments: bool,
+    /// By all that Cedar was given, so a known one is the one that it would give again.
+    responses: Mutex<HashMap<String, Response>>,
 }
 
+const RESPONSES_KEPT: usize = 1024;
+const LARGEST_KEPT: usize = 512;
 const PARSER_STACK: usize = 14 << 20;
 
 /// One evaluation.
+#[derive(Clone)]
 struct Response {
     is_allowed: bool,
     policies: Vec<String>,
@@ -70,7 +78,13 @@ impl Policy {
     fn with(project: &Project, policies: Result<PolicySet, String>, text: &str) -> Self {
         let roles = project.permissions.roles.clone();
         let digest = digest::sha256(serde_json::json!([text, roles]).to_string());
-        Self { policies, roles, digest, reads_arguments: text != DEFAULT }
+        Self {
+            policies,
+            roles,
+            digest,
+            reads_arguments: text != DEFAULT,
+            responses: Mutex::default(),
+        }
     }
 
     pub fn digest(&self) -> &troth_plan::Digest {
@@ -183,6 +197,34 @@ impl Policy {
         roles: &[String],
         approved: bool,
     ) -> Response {
+        let no_arguments = Map::new();
+        let args = if self.reads_arguments { args } else { &no_arguments };
+        let ask = || self.ask_cedar(capability, args, circumstances, roles, approved);
+        if args.iter().map(|(name, each)| name.len() + troth_plan::value::size(each)).sum::<usize>()
+            > LARGEST_KEPT
+        {
+            return ask();
+        }
+        let key = request::key(capability, args, circumstances, roles, approved);
+        if let Some(known) = self.responses.lock().get(&key) {
+            return known.clone();
+        }
+        let (response, mut kept) = (ask(), self.responses.lock());
+        if kept.len() >= RESPONSES_KEPT {
+            kept.clear();
+        }
+        kept.insert(key, response.clone());
+        response
+    }
+
+    fn ask_cedar(
+        &self,
+        capability: &Capability,
+        args: &Map,
+        circumstances: &Circumstances<'_>,
+        roles: &[String],
+        approved: bool,
+    ) -> Response {
         let failed = |error: String| Response {
             is_allowed: false,
             policies: Vec::new(),
@@ -193,8 +235,7 @@ impl Policy {
             Ok(policies) => policies,
             Err(reason) => return failed(reason.clone()),
         };
-        let no_arguments = Map::new();
-        let args = if self.reads_arguments { args } else { &no_arguments };
+
         let (entities, requests) =
             match request::build(capability, args, circumstances, roles, approved) {
                 Ok(built) => built,

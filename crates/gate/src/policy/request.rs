@@ -65,6 +65,31 @@ pub(super) fn build(
     Ok((Entities::from_entities(entities, None)?, requests))
 }
 
+/// Everything that [`build`] looks at.
+pub(super) fn key(
+    capability: &Capability,
+    args: &Map,
+    Circumstances { principal, workflow, activity, is_untrusted, .. }: &Circumstances<'_>,
+    roles: &[String],
+    approved: bool,
+) -> String {
+    let class: &str = capability.class.into();
+    format!(
+        "{:?}",
+        (
+            &capability.name,
+            class,
+            args,
+            principal,
+            workflow,
+            activity,
+            is_untrusted,
+            roles,
+            approved
+        )
+    )
+}
+
 /// A Cedar set has no order, so a policy could not otherwise tell a program from its arguments.
 fn command_line(capability: &Capability, args: &Map) -> Map {
     let Some(argv) =

@@ -51,8 +51,8 @@ impl Postgres {
             std::env::var(name).ok().filter(|value| !value.is_empty())
         })
         .map_err(unusable)?;
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        // Whoever waits for an answer also reads it, which saves two switches of thread.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = Arc::new(runtime.map_err(|cause| unusable(cause.to_string()))?);
         let client = Arc::new(Client::new(&address, settings.connections, runtime.clone())?);
         schema::migrate(&client)?;
@@ -155,15 +155,19 @@ impl Store for Postgres {
         }
     }
 
-    fn rows(&self, run: &RunId, range: Range<u64>) -> Result<Vec<Row>> {
-        let sql = "SELECT seq, hash, body FROM troth.events WHERE run = $1 AND seq >= $2 AND seq < $3 ORDER BY seq";
-        self.select(sql, &[&plain(run), &(range.start as i64), &(range.end as i64)], |row| {
-            Ok(Row {
-                seq: count(row, "seq")?,
-                hash: text(row, "hash")?,
-                body: row.try_get("body")?,
-            })
-        })
+    fn page(&self, run: &RunId, range: Range<u64>, most: u64) -> Result<Vec<Row>> {
+        let sql = "SELECT seq, hash, body FROM troth.events WHERE run = $1 AND seq >= $2 AND seq < $3 ORDER BY seq LIMIT $4";
+        self.select(
+            sql,
+            &[&plain(run), &(range.start as i64), &(range.end as i64), &(most as i64)],
+            |row| {
+                Ok(Row {
+                    seq: count(row, "seq")?,
+                    hash: text(row, "hash")?,
+                    body: row.try_get("body")?,
+                })
+            },
+        )
     }
 
     fn blob(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {

@@ -2,8 +2,10 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_postgres::{Config, config::Host};
+
+const IN_VALUES: &AsciiSet = &CONTROLS.add(b'&').add(b'@').add(b'?');
 
 const VARIABLES: [(&str, &str); 17] = [
     ("PGHOST", "host"),
@@ -30,12 +32,28 @@ pub(super) fn complete(
     environment: impl Fn(&str) -> Option<String>,
 ) -> Result<String, String> {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    // A password may hold `@` and `?`, and so may a key's value.
+    let authority = rest.split('/').next().unwrap_or_default();
+    let is_login =
+        |login: &&str| !login.split_once('?').is_some_and(|(_, after)| after.contains('='));
+    let login = authority.rsplit_once('@').map(|(login, _)| login).filter(is_login);
+    let (login, rest) = login.map_or(("", rest), |login| (login, rest.split_at(login.len() + 1).1));
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (login, rest) = rest.split_once('@').unwrap_or(("", rest));
     let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
+    if database.contains('@')
+        || query.split('&').any(|pair| !pair.is_empty() && !pair.contains('='))
+    {
+        return Err(
+            "it cannot be read; write each `/`, `?` and `@` of its password percent-encoded"
+                .to_owned(),
+        );
+    }
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let mut pairs: Vec<_> =
-        query.split('&').filter(|pair| !pair.is_empty()).map(str::to_owned).collect();
+    let mut pairs: Vec<_> = query
+        .split('&')
+        .filter(|pair| !pair.is_empty())
+        .map(|pair| pair.replace('@', "%40"))
+        .collect();
     // The driver takes a host with no port for one with 5432, so each part is given as a key.
     let (names, ports): (Vec<_>, Vec<_>) = hosts.split(',').map(name_and_port).unzip();
     let ports = ports.iter().any(|port| !port.is_empty()).then(|| ports.join(","));
@@ -47,7 +65,7 @@ pub(super) fn complete(
     ];
     for (key, value) in given.into_iter().chain(names.into_iter().map(|name| ("host", name))) {
         if !value.is_empty() && !has(query.split('&'), key) {
-            pairs.push(format!("{key}={}", value.replace('&', "%26")));
+            pairs.push(format!("{key}={}", utf8_percent_encode(value, IN_VALUES)));
         }
     }
     if environment("PGSERVICE").is_some() && !has(&pairs, "host") {
@@ -62,6 +80,18 @@ pub(super) fn complete(
                 .map(|value| format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))),
         );
     }
+    // The driver knows these by other names, or does as they say anyway.
+    for pair in &mut pairs {
+        match pair.as_str() {
+            "target_session_attrs=primary" => "target_session_attrs=read-write".clone_into(pair),
+            "gssencmode=disable"
+            | "gssencmode=prefer"
+            | "client_encoding=utf8"
+            | "client_encoding=UTF8" => pair.clear(),
+            _ => {}
+        }
+    }
+    pairs.retain(|pair| !pair.is_empty());
     Ok(format!("{scheme}://?{}", pairs.join("&")))
 }
 
@@ -142,6 +172,31 @@ mod tests {
         assert_eq!((some.get_user(), some.get_dbname()), (Some("own"), Some("mine")));
         let all = config("postgres://u:a&b=%40@h:1,i/x", &set);
         assert_eq!((all.get_password(), all.get_ports()), (Some(&b"a&b=@"[..]), &[1, 5432][..]));
+    }
+
+    #[test]
+    fn an_unescaped_password_reaches_only_its_own_server() {
+        for (url, user, password) in [
+            ("postgres://app@corp:pw@h:1/d", "app@corp", "pw"),
+            ("postgres://app:se@c?ret@h:1/d?gssencmode=disable", "app", "se@c?ret"),
+            ("postgres://h:1/d?user=app&password=se@cret", "app", "se@cret"),
+            ("postgres://h:1?user=app&password=se@cret", "app", "se@cret"),
+        ] {
+            let config = config(url, &[]);
+            assert_eq!(
+                (config.get_hosts(), config.get_ports()),
+                (&[Host::Tcp("h".into())][..], &[1][..])
+            );
+            assert_eq!(
+                (config.get_user(), config.get_password()),
+                (Some(user), Some(password.as_bytes()))
+            );
+        }
+        assert!(
+            complete("postgres://app:12/cret@h/d", |_| None)
+                .unwrap_err()
+                .contains("percent-encoded")
+        );
     }
 
     #[test]

@@ -29,6 +29,8 @@ pub struct Sqlite {
     files: Files,
     locks: Arc<Locks>,
     connection: Mutex<Connection>,
+    /// Opened when a read first finds the other one committing.
+    reader: Mutex<Option<Connection>>,
     queue: Mutex<append::Queue>,
 }
 
@@ -44,7 +46,14 @@ impl Sqlite {
         // Simultaneous first opens fail despite a busy timeout.
         let _opening = locks.wait_for(byte("open")).map_err(|cause| failure(&path, cause))?;
         let connection = Mutex::new(schema::open(&path)?);
-        Ok(Self { files: Files::around(&path), path, locks, connection, queue: Mutex::default() })
+        Ok(Self {
+            files: Files::around(&path),
+            path,
+            locks,
+            connection,
+            reader: Mutex::default(),
+            queue: Mutex::default(),
+        })
     }
 
     /// Whether [`open`](Self::open) would begin a new ledger.
@@ -58,11 +67,27 @@ impl Sqlite {
         params: impl Params,
         read: fn(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        self.with(|connection| connection.prepare_cached(sql)?.query_map(params, read)?.collect())
+        let query = |connection: &Connection| {
+            connection.prepare_cached(sql)?.query_map(params, read)?.collect()
+        };
+        let rows = match self.connection.try_lock() {
+            Some(connection) => query(&connection),
+            None => match &mut *self.reader.lock() {
+                Some(reader) => query(reader),
+                unopened => {
+                    schema::reader(&self.path).and_then(|reader| query(unopened.insert(reader)))
+                }
+            },
+        };
+        self.checked(rows)
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
         let result = work(&mut self.connection.lock());
+        self.checked(result)
+    }
+
+    fn checked<T>(&self, result: rusqlite::Result<T>) -> Result<T> {
         self.files.check().map_err(|cause| failure(&self.path, cause))?;
         result.map_err(|cause| failure(&self.path, cause))
     }
@@ -87,20 +112,27 @@ impl Store for Sqlite {
     }
 
     fn revision(&self) -> Result<String> {
-        Ok(self
-            .select("PRAGMA data_version", [], |row| row.get::<_, i64>(0))?
-            .iter()
-            .map(i64::to_string)
-            .collect())
+        // Each connection counts the others' writes, so this must be the one that writes.
+        self.with(|connection| {
+            connection
+                .prepare_cached("PRAGMA data_version")?
+                .query_row([], |row| row.get::<_, i64>(0))
+        })
+        .map(|version| version.to_string())
+    }
+
+    fn generation(&self) -> Result<String> {
+        let own = self.connection.lock().total_changes();
+        Ok(format!("{} {own}", self.revision()?))
     }
 
     fn append(&self, append: Append) -> Result<()> {
         self.commit_together(append)
     }
 
-    fn rows(&self, run: &RunId, range: Range<u64>) -> Result<Vec<Row>> {
-        let sql = "SELECT seq, hash, body FROM events WHERE run = ?1 AND seq >= ?2 AND seq < ?3 ORDER BY seq";
-        self.select(sql, params![run.as_str(), range.start, range.end], |row| {
+    fn page(&self, run: &RunId, range: Range<u64>, most: u64) -> Result<Vec<Row>> {
+        let sql = "SELECT seq, hash, body FROM events WHERE run = ?1 AND seq >= ?2 AND seq < ?3 ORDER BY seq LIMIT ?4";
+        self.select(sql, params![run.as_str(), range.start, range.end, most], |row| {
             // Damage is for the chain to report, so any stored type is read as text.
             let text = |column| {
                 Ok::<_, rusqlite::Error>(

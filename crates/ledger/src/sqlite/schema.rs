@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OpenFlags};
 
 use super::failure;
 use crate::{Error, Result};
@@ -61,6 +61,16 @@ const MIGRATIONS: [&str; 1] = ["
     );
     CREATE INDEX documents_by_group ON documents (kind, grouping);
 "];
+
+/// A second connection, to a ledger that is open already.
+pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
+    let mut connection = Connection::open_with_flags(
+        path,
+        OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_CREATE),
+    )?;
+    connection.busy_handler(Some(try_again))?;
+    connection.execute_batch("PRAGMA synchronous = FULL").map(|()| connection)
+}
 
 pub(super) fn open(path: &Path) -> Result<Connection> {
     let open = || {

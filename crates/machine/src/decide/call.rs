@@ -109,8 +109,8 @@ fn own_question(at: &At<'_>, call: Box<Call>) -> Event {
 pub(super) fn settle(at: &At<'_>, outcome: Outcome, mut trace: Trace) -> Event {
     let failure = match outcome {
         Outcome::Done(output) => match finish(at, &output) {
-            Ok(Event::StepFinished { site, writes, .. }) => {
-                return Event::StepFinished { site, writes, trace: Some(Box::new(trace)) };
+            Ok(Event::StepFinished { site, writes, appends, .. }) => {
+                return Event::StepFinished { site, writes, appends, trace: Some(Box::new(trace)) };
             }
             Ok(other) => return other,
             // The effect has happened, so it is retried only where that is safe.

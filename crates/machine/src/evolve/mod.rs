@@ -171,7 +171,10 @@ fn at_step(run: &mut Run, event: &Event, at: Timestamp) -> Option<()> {
     }
     labels::follow(run, id, event);
     if let Some(writes) = event.writes() {
-        write(run, id, writes.clone());
+        match overlay(run, id) {
+            Some(_) => write_aside(run, id, writes.clone()),
+            None => run.write_own(writes, event.appends()),
+        }
     }
     let strand = run.strands.get_mut(&id)?;
     strand.history.has_begun = true;
@@ -432,17 +435,26 @@ fn finish_body(run: &mut Run, id: StrandId, index: u64, collected: &Map) -> Opti
     bodies.results.insert(index, body.overlay?);
     if bodies.results.len() == branches.len() {
         let merged = std::mem::take(&mut bodies.results).into_values().flatten().collect();
-        write(run, id, merged);
+        write_aside(run, id, merged);
     }
     Some(())
 }
 
 /// Writes land in the nearest overlay, or else in the run.
-fn write(run: &mut Run, id: StrandId, writes: Map) {
+fn overlay(run: &mut Run, id: StrandId) -> Option<&mut Map> {
     let mut chain = std::iter::successors(Some(id), |id| Some(run.strands.get(id)?.parent?.0));
-    let owner = chain.find(|id| run.strands.get(id).is_some_and(|strand| strand.overlay.is_some()));
-    let overlay = owner.and_then(|owner| run.strands.get_mut(&owner)?.overlay.as_mut());
-    overlay.unwrap_or(&mut run.variables).extend(writes);
+    let owner =
+        chain.find(|id| run.strands.get(id).is_some_and(|strand| strand.overlay.is_some()))?;
+    run.strands.get_mut(&owner)?.overlay.as_mut()
+}
+
+/// In a branch, or from the branches as they end.
+fn write_aside(run: &mut Run, id: StrandId, writes: Map) {
+    run.growable.forget(&writes);
+    match overlay(run, id) {
+        Some(overlay) => overlay.extend(writes),
+        None => run.variables.extend(writes),
+    }
 }
 
 fn add_warnings(run: &mut Run, site: &Site, warnings: &[String]) {

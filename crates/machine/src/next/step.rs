@@ -209,11 +209,22 @@ impl<'a> At<'a> {
 
     /// Applies the step's `set` on top of what its own work wrote.
     pub(crate) fn finish(&self, scope: StrandScope<'_>, earlier: Map) -> Progress {
-        Ok(Event::StepFinished {
-            site: self.site.clone(),
-            writes: scope.assign(earlier, &self.step.set)?,
-            trace: None,
-        })
+        // What a person's answer sets is shown to an attached agent as it is recorded.
+        let may_append = !matches!(self.step.kind, StepKind::Ask(_));
+        let gain = |entry: &troth_plan::expr::Entry| {
+            Some((
+                entry.name.clone(),
+                StrandScope { pending: Some(&earlier), ..scope }.gain(entry)?,
+            ))
+        };
+        let gains: Map = self.step.set.iter().filter(|_| may_append).filter_map(gain).collect();
+        let appends = gains.keys().cloned().collect();
+        let mut writes = scope.assign(
+            earlier,
+            self.step.set.iter().filter(|entry| !gains.contains_key(&entry.name)),
+        )?;
+        writes.extend(gains);
+        Ok(Event::StepFinished { site: self.site.clone(), writes, appends, trace: None })
     }
 
     fn ask(&self, ask: &Ask) -> Progress {
@@ -318,7 +329,12 @@ impl<'a> At<'a> {
                 let writes = self
                     .scope
                     .assign(answer.set.clone(), self.step.set.iter().filter(needs_no_result))?;
-                Ok(Event::StepFinished { site: self.site.clone(), writes, trace: None })
+                Ok(Event::StepFinished {
+                    site: self.site.clone(),
+                    writes,
+                    appends: Vec::new(),
+                    trace: None,
+                })
             }
             _ => Ok(self.fail(
                 FailureKind::Stopped.failure(format!("{} marked it as failed{because}", answer.by)),

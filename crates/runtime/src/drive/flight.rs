@@ -6,7 +6,7 @@ use std::{
 };
 
 use troth_machine::Command;
-use troth_sys::{Stop, wake::Bell};
+use troth_sys::{Stop, room, wake::Bell};
 
 use crate::{Error, Result};
 
@@ -47,9 +47,15 @@ impl<'s, 'e> Flight<'s, 'e> {
             _ = sender.send(span.in_scope(|| Error::catching(work)));
             bell.ring();
         };
-        let spawned = thread::Builder::new().spawn_scoped(self.scope, report);
-        spawned
+        // The work is handed over afterwards, so that a thread which cannot start does not take it along.
+        let start = || {
+            let (hand_over, handed) = mpsc::channel();
+            let run = move || handed.recv().map(|report: Box<dyn FnOnce() + Send + 's>| report());
+            thread::Builder::new().spawn_scoped(self.scope, run).map(|_| hand_over)
+        };
+        let thread = room::patiently(start)
             .map_err(|cause| Error::Setup(format!("cannot start a thread for a step: {cause}")))?;
+        _ = thread.send(Box::new(report));
         self.count += 1;
         Ok(())
     }

@@ -7,7 +7,7 @@ use troth_gate::effect::{Setting, Warnings};
 use troth_machine::{
     Call, Caller, FailureKind, Outcome, Run, Site, Spend, Spender, StoredFile, Trace,
 };
-use troth_plan::{EffectId, EffectKind, value};
+use troth_plan::{EffectId, EffectKind, expr::Entry, trust::RESULT, value};
 use troth_sys::{Bounds, catch_panic};
 
 use super::{Launch, Turn, occupied_folder};
@@ -98,7 +98,16 @@ impl Turn<'_> {
                 text: text.to_owned(),
             })
         };
+        let reads_lines =
+            |entry: &Entry| {
+                entry.value.paths().iter().any(|path| {
+                    path.root == RESULT && path.field.is_none_or(|field| field == "lines")
+                })
+            };
+        let is_unread =
+            |run: &Run| run.step(&site).is_some_and(|step| !step.set.iter().any(reads_lines));
         let setting = Setting {
+            wants_lines: is_direct || call.agent.is_some() || !self.inspect(is_unread),
             listener: (!matches!(kind, EffectKind::Call)).then_some(&relay),
             workdir: Path::new(&places.workdir),
             distrusted: Some(&places).filter(|places| places.is_sandboxed && is_capability),

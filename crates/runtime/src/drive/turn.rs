@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, Once},
     thread,
     time::{Duration, Instant},
 };
@@ -15,13 +15,14 @@ use troth_machine::{
     next,
 };
 use troth_plan::builtin;
-use troth_sys::{Bounds, Stop, wake::Waiter};
+use troth_sys::{Bounds, Stop, room::Room, wake::Waiter};
 
 use super::{Launch, Runtime, Started, children::Watched, flight::Flight, purse::Purse};
 use crate::{Error, Journal, Observer, Result, feed::Feed, mailbox, policy::secrets_of};
 
 /// Steps with no effect share a commit, up to this many events or this much time.
 const LARGEST_COMMIT: usize = 512;
+const LOOK_FOR_ROOM: Duration = Duration::from_millis(100);
 const LONGEST_COMMIT: Duration = Duration::from_millis(50);
 
 pub(crate) struct Turn<'e> {
@@ -41,6 +42,8 @@ pub(crate) struct Turn<'e> {
     pub conversations: Mutex<HashMap<String, Arc<Mutex<()>>>>,
 }
 
+type Admitted = (Launch, Option<Room>);
+
 /// Why `advance` stopped.
 #[derive(Clone, Copy, PartialEq)]
 enum Pause {
@@ -50,6 +53,8 @@ enum Pause {
     ForAnother,
     /// The run would go to its `finally`, or end, and a child run has not ended.
     ForChildren,
+    /// The next effect waits, unrecorded, because this has run out.
+    ForRoom(&'static str),
 }
 
 impl<'e> Turn<'e> {
@@ -109,7 +114,7 @@ impl<'e> Turn<'e> {
             drain.bell(),
             self.let_go.bell(),
         ]);
-        let (mut arrived, mut children) = (Vec::new(), Watched::default());
+        let (mut arrived, mut children, told) = (Vec::new(), Watched::default(), Once::new());
         // Nobody can have written to a run that was begun here.
         let mut has_news = !self.journal.lock().is_new();
         while !interrupt.is_requested() {
@@ -148,7 +153,17 @@ impl<'e> Turn<'e> {
                 {
                     return Ok(());
                 }
-                effects.wait(&waiter, wake_at.into_iter().chain(children.due).min());
+                let mut due = wake_at.into_iter().chain(children.due).min();
+                if let Pause::ForRoom(scarce) = pause {
+                    due = Some(troth_machine::after(self.now(), LOOK_FOR_ROOM));
+                    told.call_once(|| {
+                        self.observer.warn(&format!(
+                            "run {} waits for other work to end, since {scarce} have run out",
+                            self.inspect(|run| run.id.clone())
+                        ))
+                    });
+                }
+                effects.wait(&waiter, due);
                 self.check_lease()?;
             }
             arrived.extend(flight.collect()?);
@@ -169,7 +184,7 @@ impl<'e> Turn<'e> {
         journal: &mut Journal,
         arrived: &[Command],
         may_close: bool,
-    ) -> Result<(Vec<Launch>, Pause)> {
+    ) -> Result<(Vec<Admitted>, Pause)> {
         arrived.iter().try_for_each(|command| self.take_in(journal, command))?;
         let (mut launches, began) = (Vec::new(), Instant::now());
         let pause = loop {
@@ -198,9 +213,12 @@ impl<'e> Turn<'e> {
                 Next::Call(request) if self.is_for_another(run, &request) => {
                     break Pause::ForAnother;
                 }
-                Next::Call(request) => {
-                    self.admit_step(journal, request).map(|launch| launches.extend(launch))
-                }
+                Next::Call(request) => match self.room_for(run, &request) {
+                    Ok(room) => self
+                        .admit_step(journal, request)
+                        .map(|launch| launches.extend(launch.map(|launch| (launch, room)))),
+                    Err(scarce) => break Pause::ForRoom(scarce),
+                },
                 Next::Look(Look { site, trees }) => {
                     let sight = self.runtime.look(run, &trees);
                     journal.record(Event::TreeSeen { before: site, sight }, now)
@@ -241,6 +259,24 @@ impl<'e> Turn<'e> {
         }
     }
 
+    /// A child run takes room for its own effects, and an editor's agent needs none here.
+    fn room_for(
+        &self,
+        run: &Run,
+        Request { capability, .. }: &Request,
+    ) -> Result<Option<Room>, &'static str> {
+        let drivers = run
+            .definition
+            .project
+            .capabilities
+            .get(capability)
+            .map_or(&[][..], |each| &each.drivers);
+        let needs_none = capability == builtin::ECHO
+            || drivers.iter().any(|driver| driver.workflow().is_some())
+            || (capability == builtin::AGENT_RUN && self.runtime.effects.has_editor());
+        (!needs_none).then(|| Room::take(!run.start.caller.is_retriable())).transpose()
+    }
+
     fn is_for_another(&self, run: &Run, request: &Request) -> bool {
         let is_for_editor =
             request.capability == builtin::AGENT_RUN && run.start.caller == Caller::Attached;
@@ -250,7 +286,7 @@ impl<'e> Turn<'e> {
     /// Starts an effect, and gives its result if it has one at once.
     fn launch<'s>(
         &'s self,
-        launch: Launch,
+        (launch, room): Admitted,
         flight: &mut Flight<'s, '_>,
     ) -> Result<Option<Command>> {
         let (site, is_instant) =
@@ -261,6 +297,7 @@ impl<'e> Turn<'e> {
             self.let_go.clone(),
         ]);
         let settle = move || {
+            let _room = room;
             let _span = tracing::info_span!("step", at = %site).entered();
             self.perform(launch, &bounds).map(|(outcome, trace)| Command::Settle {
                 site,

@@ -7,7 +7,7 @@ mod confine;
 mod lane;
 mod sandbox;
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use troth_drivers::{command::CommandDriver, mcp::Servers};
@@ -99,8 +99,10 @@ impl Effects for Real {
 
     fn wait(&self, waiter: &Waiter, due: Option<Timestamp>) {
         // A deadline is by the wall clock, which may be set, and goes on while the machine sleeps.
-        const LONGEST: std::time::Duration = std::time::Duration::from_secs(1);
-        waiter.wait(due.map_or(std::time::Duration::MAX, |_| time_until(due).min(LONGEST)));
+        let nap = |left: Duration| {
+            left.min((left / 10).clamp(Duration::from_secs(1), Duration::from_secs(30)))
+        };
+        waiter.wait(due.map_or(Duration::MAX, |_| nap(time_until(due))));
     }
 
     fn drivers<'a>(

@@ -122,11 +122,13 @@ fn the_policy_sees_untrusted_text_until_a_person_vouches_and_the_audit_knows() {
     );
 
     let mut evidence = project.evidence(&run);
-    for record in &mut evidence[0].records {
+    let mut records: Vec<_> = evidence[0].records.read().collect();
+    for record in &mut records {
         if let Event::CallDenied { call, .. } = &mut record.event {
             call.untrusted = false;
         }
     }
+    evidence[0].records = Box::new(records);
     assert_eq!(
         each(&json!(troth_audit::run::audit(&evidence, &[]))["violations"], "kind"),
         ["unmarked_text"]

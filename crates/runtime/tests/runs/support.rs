@@ -169,16 +169,19 @@ pub(crate) trait Runs {
         report
     }
 
-    fn evidence(&self, run: &RunId) -> Vec<RunEvidence> {
+    fn evidence(&self, run: &RunId) -> Vec<RunEvidence<'static>> {
         let (ledger, mut pending, mut runs) =
             (self.runtime().ledger, vec![run.clone()], Vec::new());
         while let Some(id) = pending.pop() {
             let (run, records) = (ledger.run(&id).unwrap(), ledger.records(&id).unwrap());
             pending.extend(run.children.into_iter().filter(|child| ledger.has(child).unwrap()));
+            let mut outline = troth_audit::run::Outline::default();
+            records.iter().for_each(|record| outline.add(record.event.clone()));
             runs.push(RunEvidence {
                 id,
                 definition: Some(run.definition),
-                records,
+                outline,
+                records: Box::new(records),
                 damage: None,
                 newer: None,
             });

@@ -55,7 +55,7 @@ impl Answers {
                     ));
                 }
             }
-            Event::StepFinished { site, writes, trace: None } => {
+            Event::StepFinished { site, writes, trace: None, .. } => {
                 if let Some((_, answer)) =
                     self.recent.iter_mut().rfind(|(asked_at, _)| *asked_at == site)
                 {

@@ -13,6 +13,7 @@ use troth_runtime::{
 const PENDING: &str = "pending";
 /// For each workflow.
 const MISSES_KEPT: usize = 200;
+const REMEMBERED_FOR: jiff::SignedDuration = jiff::SignedDuration::from_hours(7 * 24);
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Delivery {
@@ -163,6 +164,18 @@ pub(crate) fn in_trouble(ledger: &Ledger, since: Timestamp) -> Result<Vec<Delive
         .filter(|each| each.outcome == Outcome::Refused && each.at >= since)
         .chain(held)
         .collect())
+}
+
+/// A key is kept for ever. A delivery with none is remembered only for as long as its sender might repeat it.
+pub(crate) fn forget_old(ledger: &Ledger, now: Timestamp) -> Result<()> {
+    let is_old = |Delivery { key, outcome, at, .. }: &Delivery| {
+        key.is_none() && *outcome != Outcome::Accepted && now.duration_since(*at) > REMEMBERED_FOR
+    };
+    let claims = Stored::<Claim>::all(ledger, None)?;
+    claims
+        .into_iter()
+        .filter(|claim| is_old(&claim.value.delivery))
+        .try_for_each(|claim| claim.remove(ledger))
 }
 
 /// Gives the delivery that had the key.

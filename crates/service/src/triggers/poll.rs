@@ -45,20 +45,28 @@ pub(super) fn last(
     Ok(Stored::find(ledger, &name(listener, trigger))?.map(|found| found.value))
 }
 
-fn is_due(ledger: &Ledger, listener: &Listener, trigger: &Trigger) -> Result<bool> {
+fn due_at(ledger: &Ledger, listener: &Listener, trigger: &Trigger) -> Result<Option<Timestamp>> {
     let (Feed::Poll { every, .. }, now) = (&trigger.source, Timestamp::now()) else {
-        return Ok(false);
+        return Ok(None);
     };
     // The clock may have been set back.
-    Ok(last(ledger, listener, trigger)?
-        .is_none_or(|last| after(last.at, *every) <= now || last.at > after(now, *every)))
+    let last = last(ledger, listener, trigger)?.filter(|last| last.at <= after(now, *every));
+    Ok(Some(last.map_or(now, |last| after(last.at, *every))))
+}
+
+fn has_come(due: Option<Timestamp>) -> bool {
+    due.is_some_and(|due| due <= Timestamp::now())
 }
 
 impl Service {
-    pub(crate) fn poll_due(&self) -> Result<()> {
+    /// Gives the time of the next poll.
+    pub(crate) fn poll_due(&self) -> Result<Option<Timestamp>> {
+        let mut next = None;
         for listener in self.listeners().iter() {
             for trigger in listener.triggers() {
-                if is_due(self.ledger(), listener, trigger)? {
+                let due = due_at(self.ledger(), listener, trigger)?;
+                next = next.into_iter().chain(due).min();
+                if has_come(due) {
                     let (listener, trigger) = (listener.clone(), trigger.clone());
                     self.spawn(name(&listener, &trigger), 0, move |service| {
                         service.poll(&listener, &trigger)
@@ -66,7 +74,7 @@ impl Service {
                 }
             }
         }
-        Ok(())
+        Ok(next)
     }
 
     fn poll(&self, listener: &Listener, trigger: &Trigger) -> Result<()> {
@@ -76,7 +84,7 @@ impl Service {
         else {
             return Ok(());
         };
-        if !is_due(ledger, listener, trigger)? {
+        if !has_come(due_at(ledger, listener, trigger)?) {
             return Ok(());
         }
         let mut polled = Polled {

@@ -150,3 +150,42 @@ fn a_schedule_goes_on_after_a_clock_that_was_ahead_is_corrected() {
     eventually("it fires again", || fired(&project).last() > Some(&corrected));
     assert_has(server.warnings.text(), "the clock has gone back");
 }
+
+#[test]
+fn old_slots_and_old_deliveries_with_no_key_are_dropped() {
+    let project = Project::with_activity("steps: [{ id: s, call: core.echo }]");
+    let store = project.ledger().store;
+    let put = |kind, key: String, body: Value| {
+        store
+            .put_document(
+                kind,
+                &troth_ledger::Document {
+                    key,
+                    group: "g".into(),
+                    version: 0,
+                    body: body.to_string(),
+                },
+            )
+            .unwrap()
+    };
+    for n in 0..130 {
+        put("slot", n.to_string(), json!({ "file": "g", "slot": Timestamp::now() }));
+    }
+    let long_ago = Timestamp::UNIX_EPOCH;
+    for (name, key, at) in
+        [("old", None, long_ago), ("keyed", Some("k"), long_ago), ("new", None, Timestamp::now())]
+    {
+        let delivery = json!({ "workflow": "w", "file": "f", "trigger": "t", "at": at, "key": key, "outcome": "started" });
+        put(
+            "trigger key",
+            name.into(),
+            json!({ "owner": "g", "delivery": delivery, "inputs": {}, "attempts": 0, "not_before": at }),
+        );
+    }
+    let _server = serve(&project);
+    let keys = |kind| {
+        store.documents(kind, None).unwrap().into_iter().map(|each| each.key).collect::<Vec<_>>()
+    };
+    eventually("the tidying", || keys("trigger key") == ["keyed", "new"]);
+    assert_eq!(keys("slot"), (30..130).map(|n| n.to_string()).collect::<Vec<_>>());
+}

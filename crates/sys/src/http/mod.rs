@@ -28,6 +28,9 @@ use ureq::{
 pub use self::response::Response;
 use crate::{Bounds, Halt, wake};
 
+/// The library adds its timeout to the clock.
+const LONGEST: std::time::Duration = std::time::Duration::from_secs(1 << 30);
+
 #[derive(Debug)]
 pub struct Error {
     pub cause: Cause,
@@ -78,7 +81,8 @@ pub fn send(
         headers.iter().fold(request, |request, (name, value)| request.header(name, value));
     let request = request.body(()).map_err(Error::invalid)?;
     let config = config(request.uri(), None).map_err(Error::invalid)?;
-    let config = config.user_agent("troth").timeout_global(Some(bounds.time_left())).build();
+    let config =
+        config.user_agent("troth").timeout_global(Some(bounds.time_left().min(LONGEST))).build();
     let is_settled = Arc::new(AtomicBool::new(false));
     let last_chance = LastChance { target: request.uri().clone(), is_settled: is_settled.clone() };
     let agent = Agent::with_parts(
@@ -90,6 +94,7 @@ pub fn send(
     let exchange = move || {
         let has_body =
             !body.is_empty() || matches!(request.method().as_str(), "POST" | "PUT" | "PATCH");
+
         let sent = if has_body { agent.run(request.map(|()| body)) } else { agent.run(request) };
         match sent.map(|response| response.into_parts()) {
             Ok((parts, body)) => _ = head.send(Ok(parts)) && pass_on(body.into_reader(), &chunk),
@@ -101,7 +106,9 @@ pub fn send(
         Ok(Ok(Some(Err(ureq::Error::Timeout(_))))) => {
             Cause::Halted(Halt::TimedOut(bounds.timeout()))
         }
-        Ok(Ok(Some(Err(error)))) => Cause::Failed(error.to_string()),
+        Ok(Ok(Some(Err(error)))) if error.to_string().contains("CaUsedAsEndEntity") => Cause::Failed(
+"the server's certificate is an authority's own; give it one with `basicConstraints=CA:FALSE`".to_owned()),
+Ok(Ok(Some(Err(error)))) => Cause::Failed(error.to_string()),
         Ok(Ok(None)) => Cause::Failed("its thread has gone".to_owned()),
         Ok(Err(halt)) => Cause::Halted(halt),
         Err(error) => Cause::Failed(format!("no thread could be started for it: {error}")),

@@ -7,6 +7,7 @@ use std::{
 };
 
 use encoding_rs::{Encoding, UTF_8};
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use ureq::http::{HeaderMap, StatusCode, response::Parts};
 
 use super::{Cause, Error};
@@ -58,20 +59,38 @@ impl Response {
         asked
             .parse()
             .ok()
-            .map(Duration::from_secs)
+            .filter(|seconds: &f64| *seconds >= 0.0)
+            .map(|seconds| Duration::from_secs_f64(seconds.min(1e9)))
             .or_else(|| date(&asked)?.duration_since(now()).ok())
     }
 
     pub fn bytes(&mut self, most: usize) -> Result<Vec<u8>, Error> {
+        self.unpack(most).map_err(|error| self.broken(&error))
+    }
+
+    fn unpack(&mut self, most: usize) -> io::Result<Vec<u8>> {
+        let coding = self.header("content-encoding").unwrap_or_default().to_lowercase();
+        // An empty body is packed in no way, whatever its head says.
+        let is_empty = self.fill_buf()?.is_empty();
+        let body: Box<dyn Read> = match &*coding {
+            _ if is_empty => return Ok(Vec::new()),
+            "" | "identity" => Box::new(self),
+            "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(self)),
+            "deflate" => Box::new(ZlibDecoder::new(self)),
+            _ => {
+                return Err(io::Error::other(format!(
+                    "the response is encoded as `{coding}`, and only `gzip` and `deflate` are read"
+                )));
+            }
+        };
         let mut bytes = Vec::new();
-        match self.take(most as u64 + 1).read_to_end(&mut bytes) {
-            Ok(count) if count <= most => Ok(bytes),
-            Ok(_) => Err(self.broken(&io::Error::other(format!(
+        if body.take(most as u64 + 1).read_to_end(&mut bytes)? > most {
+            return Err(io::Error::other(format!(
                 "the response is past the limit of {} MiB",
                 most >> 20
-            )))),
-            Err(error) => Err(self.broken(&error)),
+            )));
         }
+        Ok(bytes)
     }
 
     /// In the declared charset, whose name comes too if some bytes were not of it.

@@ -50,6 +50,16 @@ pub fn keep_if_asked() {
 fn keep() -> io::Result<()> {
     rustix::thread::set_name(&CString::new(KEEPER)?)?;
     process::setsid()?;
+    // Troth has raised its own limit, and a program that uses `select` would fail under that.
+    if let Some(Ok(files)) = std::env::args().nth(1).map(|files| files.parse()) {
+        process::setrlimit(
+            process::Resource::Nofile,
+            process::Rlimit {
+                current: Some(files),
+                ..process::getrlimit(process::Resource::Nofile)
+            },
+        )?;
+    }
     process::set_child_subreaper(Some(process::getpid()))?;
     let mut keeper = Keeper::listen()?;
     let streams = protocol::receive_files(&keeper.socket)?;

@@ -24,7 +24,7 @@ use super::{
     Program,
     protocol::{self, End, KEEPER, Start},
 };
-use crate::{Bounds, Halt, wake::FileWaiter};
+use crate::{Bounds, Halt, room, wake::FileWaiter};
 
 /// A process and all that it starts. Dropping this ends them, and waits until they have ended.
 pub struct Supervised {
@@ -55,8 +55,10 @@ pub enum Stream {
 
 impl Supervised {
     pub(super) fn spawn(program: &Program) -> io::Result<Self> {
-        let (input, stdin) = io::pipe()?;
-        Self::reading(program, input.into(), stdin)
+        room::patiently(|| {
+            let (input, stdin) = io::pipe()?;
+            Self::reading(program, input.into(), stdin)
+        })
     }
 
     /// The program reads `input`, and what is fed to it goes to `stdin`.
@@ -69,11 +71,15 @@ impl Supervised {
         // This path still works after an upgrade has replaced the file.
         let keeper = Command::new("/proc/self/exe")
             .arg0(KEEPER)
+            .args(room::first_file_limit().map(|files| files.to_string()))
             .stdin(OwnedFd::from(keeper_s_end))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
-            .map_err(|cause| io::Error::other(format!("cannot start its keeper: {cause}")))?;
+            .map_err(|cause| match room::shortage(&cause) {
+                Some(_) => cause,
+                None => io::Error::other(format!("cannot start its keeper: {cause}")),
+            })?;
         let mut this = Self { keeper, socket, first: None, pipes: None };
 
         let ((stdout, output), (stderr, errors)) = (io::pipe()?, io::pipe()?);

@@ -28,9 +28,7 @@ pub(crate) fn corpus() {
 pub(crate) fn scale() {
     let folder = scratch();
     let check = |activities: usize| {
-        let file = folder.path().join(format!("{activities}.troth.yaml"));
-        let all: String = (1..=activities).map(|n| activity(n, activities)).collect();
-        std::fs::write(&file, format!("workflow: chain\ninputs: {{ v0: integer, flag: boolean }}\noutputs: [v{activities}]\nstart: a1\nactivities:\n{all}")).unwrap();
+        let file = chain(folder.path(), activities);
         let mut command = Command::new(TROTH);
         assert!(command.args(["check", "--strict"]).arg(file).output().unwrap().status.success());
         move || time_command(&mut command)
@@ -40,6 +38,13 @@ pub(crate) fn scale() {
         ("3,000 activities and 6,000 variables", check(3000)),
         ("a tenth of that", check(300)),
     );
+}
+
+fn chain(folder: &Path, activities: usize) -> std::path::PathBuf {
+    let file = folder.join(format!("{activities}.troth.yaml"));
+    let all: String = (1..=activities).map(|n| activity(n, activities)).collect();
+    std::fs::write(&file, format!("workflow: chain\ninputs: {{ v0: integer, flag: boolean }}\noutputs: [v{activities}]\nstart: a1\nactivities:\n{all}")).unwrap();
+    file
 }
 
 /// Has a guarded write, a read under that guard, and a cycle.
@@ -56,4 +61,48 @@ fn activity(n: usize, last: usize) -> String {
     next: [{{ when: v{n} < 0, to: a{n} }}, {{ to: {next} }}]
 "
     )
+}
+
+pub(crate) fn routes() {
+    let folder = scratch();
+    let check = |size: usize, target: &str, joint: &str| {
+        let file = folder.path().join(format!("{target}{size}{}.troth.yaml", joint.len()));
+        let each =
+            |line: &dyn Fn(usize) -> String| (0..size).map(line).collect::<Vec<_>>().join(joint);
+        let routes = each(&|n| format!("{{ when: k == {n}, to: {target}{n} }}"));
+        let leaves = each(&|n| format!("leaf{n}: {{ steps: [{{ id: s, run: [ls] }}] }}"));
+        let hub = format!(
+            "hub: {{ reads: [k], steps: [{{ id: s, run: [ls] }}], next: [{routes}, {{ to: end }}] }}"
+        );
+        std::fs::write(&file, format!("workflow: hub\ninputs: {{ k: integer }}\nstart: hub\nactivities: {{ {hub}, {leaves} }}\n")).unwrap();
+        let mut command = Command::new(TROTH);
+        command.arg("check").arg(file).stderr(std::process::Stdio::null());
+        move || time_command(&mut command)
+    };
+    for (what, target, joint) in [
+        ("routes from one hub", "leaf", ",\n  "),
+        ("misspelt routes", "laef", ",\n  "),
+        ("misspelt routes on one line", "laef", ", "),
+    ] {
+        compare(
+            7,
+            (&format!("3,000 {what}"), check(3000, target, joint)),
+            ("a tenth of that", check(300, target, joint)),
+        );
+    }
+}
+
+/// What the proofs cost a workflow that asks for none.
+pub(crate) fn plain() {
+    let Some(earlier) = std::env::var_os("EARLIER_TROTH") else {
+        return println!("  skipped: `EARLIER_TROTH` names no binary");
+    };
+    let folder = scratch();
+    let file = chain(folder.path(), 3000);
+    let check = |binary| time_command(Command::new(binary).arg("check").arg(&file));
+    compare(
+        11,
+        ("3,000 activities", || check(TROTH.into())),
+        ("with the earlier binary", || check(earlier.clone())),
+    );
 }

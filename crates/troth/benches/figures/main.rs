@@ -12,10 +12,12 @@
 mod check;
 mod console;
 mod gate;
+mod idle;
 mod lane;
 mod peers;
 mod sandbox;
 mod session;
+mod size;
 mod step;
 mod transcript;
 mod workers;
@@ -25,13 +27,23 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const TROTH: &str = env!("CARGO_BIN_EXE_troth");
 
 fn main() {
     troth_sys::process::keep_if_asked();
     let benchmarks: &[(&str, fn())] = &[
         ("peers", peers::run),
+        ("step", peers::alone),
         ("flat", step::flat),
+        ("growth", size::growth),
+        ("memory", size::memory),
+        ("idle", idle::run),
+        ("routes", check::routes),
+        ("plain", check::plain),
         ("waiting", step::waiting),
         ("corpus", check::corpus),
         ("scale", check::scale),
@@ -101,7 +113,7 @@ fn time_command(command: &mut Command) -> Duration {
 
 /// Python's own few megabytes are the least that this can show.
 fn peak_memory(command: &Command) {
-    let script = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss // 1000)";
+    let script = "import resource as r, subprocess as s, sys; assert s.run(sys.argv[1:], stdout=s.DEVNULL).returncode <= 1; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss // 1000)";
     let output = Command::new("python3")
         .args(["-c", script])
         .arg(command.get_program())

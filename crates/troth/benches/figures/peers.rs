@@ -44,10 +44,19 @@ pub(crate) fn run() {
     );
 }
 
+/// Troth and the floor, with no peer.
+pub(crate) fn alone() {
+    race(&NAMES[..1], "");
+}
+
 pub(crate) fn inside(python: &str) {
+    race(&NAMES, python);
+}
+
+fn race(names: &[&str], python: &str) {
     let (mut floor, mut all) = (Vec::new(), NAMES.map(|_| Figures::default()));
     for _ in 0..ROUNDS {
-        for (name, figures) in NAMES.into_iter().zip(&mut all) {
+        for (name, figures) in names.iter().copied().zip(&mut all) {
             floor.push(step::floor(scratch().path())());
             let contend = |threads: u32, runs: u32| {
                 let folder = scratch();
@@ -79,7 +88,7 @@ pub(crate) fn inside(python: &str) {
 
     let floor = median(&mut floor).as_secs_f64();
     println!("  {:<14} {:>9.3} ms a commit, {:>6.0} a second", "floor", floor * 1e3, 1.0 / floor);
-    for (name, mut figures) in NAMES.into_iter().zip(all) {
+    for (name, mut figures) in names.iter().zip(all) {
         let [step, busy, cold] = [&mut figures.step, &mut figures.busy_step, &mut figures.cold]
             .map(|times| median(times).as_secs_f64());
         println!(

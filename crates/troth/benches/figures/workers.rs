@@ -24,6 +24,7 @@ pub(crate) fn run() {
     std::fs::write(folder.path().join("password"), "bench").unwrap();
     let mut command = isolated(folder.path());
     command
+        .envs(std::env::var_os("EARLIER_TROTH").map(|binary| ("EARLIER_TROTH", binary)))
         .env("TROTH_DATABASE_URL", "postgres://troth:bench@127.0.0.1:54329/postgres")
         .env("TROTH_TEMPORAL_ADDRESS", "127.0.0.1:7233");
     assert!(
@@ -53,18 +54,13 @@ pub(crate) fn inside(folder: &Path) {
     let waits =
         open("      - { id: a, run: [sleep, '1'] }\n      - { id: b, run: [sleep, '1'] }\n");
     compare(
-        3,
+        1,
         ("48 runs of two 1 s steps, on one worker of 4 slots", || {
-            complete(&engine, &waits, 48, 1, "4").0
+            complete(&engine, &waits, 48, 1, "4", TROTH).0
         }),
-        ("on three", || complete(&engine, &waits, 48, 3, "4").0),
+        ("on three", || complete(&engine, &waits, 48, 3, "4", TROTH).0),
     );
 
-    let (took, megabytes) = complete(&engine, &open(&step::echoes(10)), 1000, 3, "16");
-    println!(
-        "  runs of ten `core.echo` steps, on three workers of 16 slots: {:.0} a second, in {megabytes} MB each",
-        1000.0 / took.as_secs_f64()
-    );
     let echoes = open(&step::echoes(2000));
     let floor = step::floor(folder);
     compare(
@@ -72,6 +68,15 @@ pub(crate) fn inside(folder: &Path) {
         ("one step on PostgreSQL", || time(|| step::complete(&engine, &echoes, &())) / 2000),
         ("one SQLite commit", floor),
     );
+
+    // The earlier binary goes first, since this one leaves Temporal dispatches that have nothing more to do.
+    for binary in std::env::var("EARLIER_TROTH").iter().map(String::as_str).chain([TROTH]) {
+        let (took, megabytes) = complete(&engine, &open(&step::echoes(10)), 1000, 3, "16", binary);
+        println!(
+            "  runs of ten `core.echo` steps, on three workers of 16 slots: {:.0} a second, in {megabytes} MB each, with {binary}",
+            1000.0 / took.as_secs_f64()
+        );
+    }
 }
 
 fn spawn(command: &mut Command) -> Child {
@@ -85,6 +90,7 @@ fn complete(
     runs: usize,
     workers: usize,
     slots: &str,
+    binary: &str,
 ) -> (Duration, u64) {
     (0..runs).for_each(|_| {
         _ = engine
@@ -106,7 +112,7 @@ fn complete(
     let mut started = Vec::new();
     let took = time(|| {
         started.extend(
-            (0..workers).map(|_| spawn(Command::new(TROTH).args(["worker", "--slots", slots]))),
+            (0..workers).map(|_| spawn(Command::new(binary).args(["worker", "--slots", slots]))),
         );
         while has(Status::Running) {
             sleep(Duration::from_millis(50));

@@ -99,11 +99,21 @@ impl Log {
         if self.follow {
             return follow(console, ledger, &run);
         }
-        let records = ledger.records(&run)?;
-        let events = if console.is_json { lists::events(&records) } else { Vec::new() };
-        console.answer(&json!({ "run": run, "events": events }), |_| {
-            render::events::log(&run, &records)
-        })?;
+        if console.is_json {
+            // A fault that was found halfway would leave half a document.
+            let length =
+                ledger.stream(&run)?.try_fold(0, |length, record| record.map(|_| length + 1))?;
+            console.json_list(
+                ("run", &json!(run)),
+                "events",
+                lists::events(ledger, &run)?.take(length),
+            )?;
+        } else {
+            let records = (0..).zip(ledger.stream(&run)?.with_whole_writes());
+            console.say_each(
+                records.map(|(seq, record)| Ok(render::events::line(&run, seq, &record?))),
+            )?;
+        }
         Ok(Exit::Success)
     }
 }

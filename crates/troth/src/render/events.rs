@@ -6,10 +6,6 @@ use troth_runtime::feed::Remark;
 
 use super::{dollars, millis, time};
 
-pub(crate) fn log(run: &troth_plan::RunId, records: &[Record]) -> String {
-    (0..).zip(records).map(|(seq, record)| line(run, seq, record)).collect()
-}
-
 pub(crate) fn line(run: &troth_plan::RunId, seq: u64, record: &Record) -> String {
     let at = record.event.site().map(|site| format!("{} ", site.label())).unwrap_or_default();
     let news = match &record.event {

@@ -1,10 +1,14 @@
 //! Findings as underlined source, and as JSON.
 
-use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use serde::Serialize;
 use troth_analysis::Examined;
 pub(crate) use troth_analysis::findings::{Entry, entries};
-use troth_plan::{Finding, Severity, suggest::count};
+use troth_plan::{Finding, Severity, Span, suggest::count};
+
+/// In bytes.
+const CLOSE: u32 = 4000;
+const WIDEST: usize = 500;
 
 /// The JSON keys here are a promise.
 #[derive(Debug, Serialize)]
@@ -37,34 +41,44 @@ fn group<'a>(examined: &'a Examined, finding: &'a Finding) -> Group<'a> {
         finding.related.iter().map(|(span, label)| (*span, AnnotationKind::Context, Some(label)));
     let marks: Vec<_> =
         [(finding.span, AnnotationKind::Primary, None)].into_iter().chain(related).collect();
-    let mut files: Vec<_> = marks.iter().map(|(span, ..)| span.file).collect();
-    files.dedup();
-    for file in files.into_iter().filter_map(|file| examined.sources.get(file)) {
-        let text = &file.text;
-        let in_file = || marks.iter().filter(|(span, ..)| span.file == file.id);
-        // Only the lines concerned, since a snippet costs as much as its whole source.
-        let first = text.floor_char_boundary(
-            in_file().map(|(span, ..)| span.range().start).min().unwrap_or_default(),
-        );
-        let from = text[..first].rfind('\n').map_or(0, |newline| newline + 1);
-        let line_end =
-            |at: usize| text[at..].find(['\r', '\n']).map_or(text.len(), |length| at + length);
-        let ranges = in_file().map(|(span, kind, label)| {
+    // A snippet costs as much as its whole source, so only marks that are close share one.
+    let is_close = |(a, ..): &(Span, _, _), (b, ..): &(Span, _, _)| {
+        a.file == b.file && a.start.abs_diff(b.start) < CLOSE
+    };
+    for marks in marks.chunk_by(is_close) {
+        let Some(((first, ..), file)) =
+            marks.first().and_then(|mark| Some((mark, examined.sources.get(mark.0.file)?)))
+        else {
+            continue;
+        };
+        let (text, path) = (&file.text, super::path(&examined.root.join(&file.path)));
+        let ranges = marks.iter().map(|(span, kind, label)| {
             let start = text.floor_char_boundary(span.range().start);
-            (
-                start..text.ceil_char_boundary(span.range().end).clamp(start, line_end(start)),
-                kind,
-                label,
-            )
+            let end = span.range().end.min(file.line_around(start).end).min(start + WIDEST);
+            (start..text.ceil_char_boundary(end).max(start), *kind, label)
         });
-        let to = ranges.clone().map(|(range, ..)| line_end(range.start)).max().unwrap_or(from);
+        let start = ranges.clone().map(|(range, ..)| range.start).min().unwrap_or_default();
+        let end = ranges.clone().map(|(range, ..)| range.end).max().unwrap_or_default();
+        let line_start = file.line_around(start).start;
+        let from = if start - line_start > WIDEST {
+            text.floor_char_boundary(start - 40)
+        } else {
+            line_start
+        };
+        let to = text.ceil_char_boundary(file.line_around(end).end.clamp(end, end + WIDEST));
         let annotations = ranges.map(|(range, kind, label)| {
             kind.span(range.start - from..range.end - from).label(label.map(String::as_str))
         });
-        let snippet = Snippet::source(&text[from..to]).line_start(file.position(from as u32).0);
-        group = group.element(
-            snippet.path(super::path(&examined.root.join(&file.path))).annotations(annotations),
-        );
+        let snippet = Snippet::source(&text[from..to])
+            .line_start(file.position(from as u32).0)
+            .annotations(annotations);
+        let (line, column) = file.position(first.start);
+        group = match from == line_start {
+            true => group.element(snippet.path(path)),
+            false => {
+                group.element(Origin::path(path).line(line).char_column(column)).element(snippet)
+            }
+        };
     }
     // A borrowed activity is judged once for each workflow that runs it.
     let home = examined.sources.get(finding.span.file).map_or("", |file| &file.path);

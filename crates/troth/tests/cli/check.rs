@@ -88,3 +88,12 @@ fn sarif_fingerprints_tell_twins_apart_and_survive_a_moved_line() {
     assert_ne!(before[0]["primaryLocationLineHash"], before[1]["primaryLocationLineHash"]);
     assert_eq!(before, prints("# A note.\n\n"));
 }
+
+#[test]
+fn a_fact_that_is_required_before_it_is_written_is_found() {
+    let steps = r#"[{ id: pack, requires: [p], run: ["true"] }, { id: t, run: ["true"], set: { p: "${{ result.exit_code == 0 }}" } }]"#;
+    Project::with_activity(&format!("writes: {{ p: boolean }}\nsteps: {steps}"))
+        .troth(&["check"])
+        .exits(1)
+        .says("reads `p`");
+}

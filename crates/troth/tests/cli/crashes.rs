@@ -4,17 +4,21 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::support::*;
+use crate::{decisions::decide, support::*};
+
+/// How many kills each test makes, and when.
+fn settings() -> (u64, fastrand::Rng) {
+    let setting =
+        |name, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    (setting("TROTH_TEST_KILLS", 48), fastrand::Rng::with_seed(setting("TROTH_TEST_SEED", 1)))
+}
 
 #[test]
 fn kills_lose_nothing_repeat_nothing_and_change_no_result() {
     if !has_bubblewrap() {
         return;
     }
-    let setting =
-        |name, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (wanted, mut random) =
-        (setting("TROTH_TEST_KILLS", 48), fastrand::Rng::with_seed(setting("TROTH_TEST_SEED", 1)));
+    let (wanted, mut random) = settings();
     let began = Instant::now();
     let (expected, _) = see_through(|_| None);
     let pace = began.elapsed() / 6;
@@ -102,4 +106,119 @@ fn has_process_in(project: &Project) -> bool {
     std::fs::read_dir("/proc").unwrap().flatten().any(|process| {
         process.path().join("cwd").read_link().is_ok_and(|folder| folder == project.root)
     })
+}
+
+const SERVED: &str = r#"
+    workflow: flow
+    inputs: { n: integer }
+    outputs: [size]
+    workspace: worktree
+    concurrency: 2
+    triggers:
+      - { webhook: { name: in, secret: HOOK, scheme: gitlab }, key: "${{ event.n }}", inputs: { n: "${{ event.n }}" } }
+    activities:
+      build:
+        reads: [n]
+        writes: { size: integer }
+        steps:
+          - { id: size, set: { size: 0 } }
+          - { id: pause, wait: 20ms }
+          - { id: flaky, run: [sh, -c, 'test -e "$0/tried" || { touch "$0/tried"; exit 1; }', "${{ run.dir }}"], idempotent: true, retry: { attempts: 3, backoff: 10ms } }
+          - { id: edit, run: [sh, -c, "echo $0 > file-$0", "${{ n }}"], sandbox: workspace, idempotent: true }
+          - { id: tell, run: [sh, -c, 'echo $0 >> "$EFFECTS"', "${{ n }}"] }
+    "#;
+
+/// A decision, then three deliveries to a server, then a merge of each run, with kills throughout.
+#[test]
+fn kills_of_a_server_and_of_merges_lose_nothing_and_repeat_nothing() {
+    if !has_bubblewrap() {
+        return;
+    }
+    let ((wanted, mut random), mut kills, mut rounds) = (settings(), 0, 0);
+    while kills < wanted {
+        let project = Project::with_flow(SERVED)
+            .file("troth.yaml", "secrets: { HOOK: { env: HOOK } }")
+            .env("HOOK", "hook-secret");
+        let effects = project.home.with_file_name("effects");
+        let project = project.env("EFFECTS", effects.to_str().unwrap());
+        let done = || std::fs::read_to_string(&effects).unwrap_or_default();
+        project.commit("first");
+        decide(
+            &project,
+            "{ mode: direct_apply, patch: [{ op: replace, path: /activities/build/steps/0/set/size, value: 7 }] }",
+            "change",
+        );
+        let (token, mut undelivered) = (project.token(&["ana"]), vec![1, 2, 3]);
+        let runs = || items(&project.json(0, &["runs"])["runs"]).to_vec();
+        // Each try may last longer, so that a slow machine still comes to the end.
+        for tries in 0.. {
+            let site = project.site_for(token.clone(), &[]);
+            let deliver = |n: &u32| {
+                site.send(
+                    "",
+                    "POST /hooks/in",
+                    &[("x-gitlab-token", "hook-secret")],
+                    &json!({ "n": n }).to_string(),
+                )
+            };
+            // The sender may not have heard the answer to the last, and sends it again.
+            undelivered.last().into_iter().for_each(|n| assert_eq!(deliver(n).0, 202));
+            undelivered.truncate(undelivered.len().saturating_sub(random.usize(..2)));
+            std::thread::sleep(Duration::from_millis(random.u64(..60 + 4 * tries)));
+            site.server.signal(Signal::KILL);
+            drop(site);
+            kills += 1;
+            let all = runs();
+            assert!(
+                all.len() <= 3
+                    && tries < 500
+                    && !each(&all.clone().into(), "status").contains(&"failed"),
+                "{all:?} {}",
+                project.json(0, &["report"])
+            );
+            if undelivered.is_empty() && each(&all.clone().into(), "status") == ["completed"; 3] {
+                break;
+            }
+            for open in each(&all.into(), "status")
+                .contains(&"waiting")
+                .then(|| project.json(0, &["inbox"]))
+                .iter()
+                .flat_map(|inbox| items(&inbox["questions"]))
+            {
+                let n = text(&open["args"]["argv"][3]).to_owned();
+                let option = if done().lines().any(|line| line == n) { "done" } else { "retry" };
+                project.troth(&["answer", text(&open["id"]), option]);
+            }
+        }
+        for run in runs() {
+            assert_eq!(project.json(0, &["show", id(&run)])["outputs"]["size"], 7);
+            project.assert_audit_passes(&run);
+            for tries in 0.. {
+                let merging = project.spawn(&["merge", id(&run)]);
+                std::thread::sleep(Duration::from_millis(random.u64(..150 + 30 * tries)));
+                merging.signal(Signal::KILL);
+                let ran = merging.finish();
+                assert!(ran.code <= 0, "{ran:?}");
+                kills += u64::from(ran.code == -1);
+                eventually("its git dies with it", || !has_process_in(&project));
+                if ran.code == 0 {
+                    break;
+                }
+            }
+        }
+        let mut told: Vec<_> = done().lines().map(str::to_owned).collect();
+        told.sort();
+        assert_eq!(told, ["1", "2", "3"]);
+        assert_eq!(
+            project.git(&["show", "HEAD:file-1", "HEAD:file-2", "HEAD:file-3"]).trim(),
+            "1\n2\n3"
+        );
+        assert_eq!(project.git(&["status", "--porcelain", "--", "file-*"]), "");
+        assert_eq!(
+            project.git(&["log", "--no-merges", "--format=tformat:x", "--", "file-*"]).trim(),
+            "x\nx\nx"
+        );
+        rounds += 1;
+    }
+    println!("{kills} kills in {rounds} rounds");
 }

@@ -83,7 +83,7 @@ fn pages_are_joined_up_to_the_limit_and_never_from_another_server() {
         let mut links = vec!["Link: </first>; rel=first; title=\"a, b; rel=next\"".to_owned()];
         links.extend((number < 3).then(|| format!("Link: <{next}>; rel=\"next last\"")));
         let body = if kind == "search" {
-            json!({ "total": 3, "items": [number] })
+            json!({ "total": 3, "errors": [], "data": { "items": [number] } })
         } else {
             json!([number])
         };
@@ -93,7 +93,7 @@ fn pages_are_joined_up_to_the_limit_and_never_from_another_server() {
     assert_eq!(call(&get("list", 3), 0, "get", json!({}))["result"], json!([1, 2, 3]));
     assert_eq!(
         call(&get("search", 9), 0, "get", json!({}))["result"],
-        json!({ "total": 3, "items": [1, 2, 3] })
+        json!({ "total": 3, "errors": [], "data": { "items": [1, 2, 3] } })
     );
     let short = get("list", 2);
     assert_eq!(call(&short, 0, "get", json!({}))["result"], json!([1, 2]));
@@ -196,4 +196,27 @@ fn a_private_authority_is_trusted_once_it_is_named() {
         failure(&with("SSL_CERT_FILE", "absent"))["message"].clone(),
         "`SSL_CERT_FILE` names",
     );
+}
+
+#[test]
+fn an_empty_body_may_be_called_gzip_and_another_encoding_is_named() {
+    let url = serve_fully(|request| match &request.url()[1..] {
+        "2" => (
+            200,
+            vec!["Content-Encoding: GZIP".into()],
+            b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xab\0\0\x83\x16\xdc\x8c\x01\0\0\0".to_vec(),
+        ),
+        "1" => (200, vec!["Content-Encoding: br".into()], b"x".to_vec()),
+        status => (status.parse().unwrap(), vec!["Content-Encoding: gzip".into()], Vec::new()),
+    });
+    let project = project(&format!("url: '{url}/${{{{ n }}}}'"));
+    assert_eq!(call(&project, 0, "get", json!({ "n": 2 }))["result"], "x");
+    [200, 204]
+        .into_iter()
+        .for_each(|n| assert_eq!(call(&project, 0, "get", json!({ "n": n }))["result"], ""));
+    project
+        .troth(&["call", "get", "--args", r#"{"n":1}"#])
+        .exits(1)
+        .says("encoded as `br`")
+        .says("may have taken effect");
 }

@@ -28,6 +28,7 @@ mod http;
 mod install;
 mod lanes;
 mod ledger;
+mod load;
 mod mcp_client;
 mod mcp_http;
 mod night;

@@ -33,9 +33,8 @@ const LARGEST_PAGE: u32 = 1000;
 pub(super) fn operations() -> Vec<Operation> {
     let mut all = vec![
         get("/api/v1/openapi.json", "This document", |_| Ok(openapi::document(&operations()))),
-        get("/api/v1/inbox", "List the open questions", |request| {
-            Ok(lists::inbox(request.ledger())?)
-        }),
+        get("/api/v1/inbox", "List the open questions", page_of_inbox)
+            .with_query(&["offset", "limit"]),
         post("/api/v1/questions/{question}/answer", "Answer a question or a decision", answer)
             .taking::<Answer>(),
         get("/api/v1/runs", "List runs, newest first", page_of_runs)
@@ -90,7 +89,10 @@ pub(super) fn operations() -> Vec<Operation> {
             Ok(Triggers { workflows: request.service().triggers()? })
         }),
         get("/api/v1/runs/{run}/events", "List a run's events", |request| {
-            Ok(Events { events: lists::events(&request.ledger().records(&request.run())?) })
+            Ok(Events {
+                events: lists::events(request.ledger(), &request.run())?
+                    .collect::<Result<_, _>>()?,
+            })
         }),
         get(
             "/api/v1/runs/{run}/timeline",
@@ -219,6 +221,24 @@ pub(crate) struct PageOfRuns {
     pub runs: Vec<RunSummary>,
     /// The `before` of the next page.
     pub next: Option<RunId>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct PageOfInbox {
+    #[serde(flatten)]
+    inbox: lists::Inbox,
+    /// How many questions there are on all pages.
+    total: usize,
+}
+
+/// With no `limit`, it is whole.
+fn page_of_inbox(request: &Request) -> Outcome<PageOfInbox> {
+    let (offset, limit) =
+        (request.parsed("offset")?.unwrap_or(0), request.parsed("limit")?.unwrap_or(usize::MAX));
+    let mut inbox = lists::inbox(request.ledger())?;
+    let total = inbox.questions.len();
+    inbox.questions = inbox.questions.into_iter().skip(offset).take(limit).collect();
+    Ok(PageOfInbox { inbox, total })
 }
 
 pub(crate) fn page_of_runs(request: &Request) -> Outcome<PageOfRuns> {

@@ -56,7 +56,10 @@ pub(crate) trait Cli {
     }
 
     fn site(&self, args: &[&str]) -> Site {
-        let token = self.token(&["ana"]);
+        self.site_for(self.token(&["ana"]), args)
+    }
+
+    fn site_for(&self, token: String, args: &[&str]) -> Site {
         let mut command =
             self.command(&[&["serve", "--listen", "127.0.0.1:0", "--json"], args].concat());
         let mut child = command.stderr(Stdio::inherit()).spawn().unwrap();

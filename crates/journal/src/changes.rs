@@ -20,6 +20,8 @@ use troth_sys::wake::Bell;
 use crate::{Error, Result};
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// After this many looks that found nothing, they are four times as rare.
+const EAGER_LOOKS: u32 = 40;
 
 pub(crate) struct Changes {
     store: Weak<dyn Store>,
@@ -71,9 +73,9 @@ impl Changes {
     }
 
     fn look_outside(&self) {
-        let mut last = None;
+        let (mut last, mut in_vain) = (None, 0_u32);
         loop {
-            thread::sleep(LOOK_EVERY);
+            thread::sleep(if in_vain < EAGER_LOOKS { LOOK_EVERY } else { LOOK_EVERY * 4 });
             // A store that fails is news too, and each watcher then meets the error itself.
             let revision = self.store.upgrade().and_then(|store| store.revision().ok());
             let mut watches = self.watches.lock();
@@ -85,7 +87,9 @@ impl Changes {
             if watched.is_empty() {
                 return *watches = None;
             }
+            in_vain = in_vain.saturating_add(1);
             if revision.is_none() || revision != last {
+                in_vain = 0;
                 raise(watched.values().flatten());
             }
             last = revision;

@@ -8,7 +8,6 @@ use troth_machine::{Run, Worktree};
 use troth_sandbox::PrivateGit;
 use troth_sys::{
     Bounds, Stop,
-    files::Scratch,
     git::REPOSITORY_VARIABLES,
     process::{Program, output_under},
 };
@@ -28,8 +27,8 @@ pub fn create(run: &Run, interrupt: &Stop) -> Result<()> {
     let made = if path.exists() && !is_own {
         take_over(run, worktree)
     } else {
-        // A crash may have left a part of one.
-        path.exists().then(|| discard(run, worktree));
+        // A crash may have left a part of one, if only git's note of it.
+        path.with_file_name("").exists().then(|| discard(run, worktree));
         make(run, worktree, interrupt).inspect_err(|_| _ = discard(run, worktree))
     };
     match made {
@@ -140,8 +139,7 @@ fn set_up(run: &Run, worktree: &Worktree, interrupt: &Stop) -> Result<(), String
 pub(crate) fn discard(run: &Run, worktree: &Worktree) -> Result<(), String> {
     let (path, outside) = (Path::new(&worktree.path), git_for(run, &worktree.repository)?);
     PrivateGit::of(path).iter().for_each(PrivateGit::remove);
-    // Its janitor also removes what was made read-only.
-    drop(path.exists().then(|| Scratch::create(path)));
+    unfinished::throw_away(path);
     exclusively(&outside, || {
         _ = outside.run(&["worktree", "remove", "--force", "--force", &worktree.path]);
         let own =

@@ -52,19 +52,31 @@ fn folder(home: &Path) -> PathBuf {
 /// No step has worked in any of them.
 pub fn sweep(home: &Path) {
     for note in folder(home).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
-        let Some(_lock) = File::open(&note).ok().filter(|file| file.try_lock().is_ok()) else {
-            continue;
-        };
-        let text = fs::read_to_string(&note).unwrap_or_default();
+        let is_abandoned = || File::open(&note).is_ok_and(|file| file.try_lock().is_ok());
+        let text = fs::read_to_string(&note).ok().filter(|_| is_abandoned()).unwrap_or_default();
         let [repository, path, branch, commit] = text.split('\0').collect::<Vec<_>>()[..] else {
             continue;
         };
         let git = Git::new(repository, []).without_hooks();
-        drop(Path::new(path).exists().then(|| Scratch::create(path.as_ref())));
-        _ = exclusively(&git, || {
+        let clear = || {
+            throw_away(path.as_ref());
             _ = git.run(&["worktree", "remove", "--force", "--force", path]);
-            git.run(&["update-ref", "-d", &format!("refs/heads/{branch}"), commit])
-        });
-        _ = fs::remove_file(&note);
+            _ = git.run(&["update-ref", "-d", &format!("refs/heads/{branch}"), commit]);
+            _ = fs::remove_file(&note);
+        };
+        // Notes are left under this lock, so its run cannot begin again meanwhile. The repository may be gone.
+        if exclusively(&git, || Ok(is_abandoned().then(clear))).is_err() {
+            clear();
+        }
+    }
+}
+
+/// It is moved aside first, since its janitor outlives a crash, and must not remove its successor.
+pub(crate) fn throw_away(worktree: &Path) {
+    let aside = worktree.with_extension(format!("gone-{}", std::process::id()));
+    if worktree.exists()
+        && let Ok(_janitor) = Scratch::create(&aside)
+    {
+        _ = fs::rename(worktree, &aside);
     }
 }

@@ -172,7 +172,10 @@ impl Store for Sqlite {
         let tests: [(&str, Option<&dyn ToSql>); _] = [
             ("updated_at >= ?", since.as_ref().map(|each| each as _)),
             ("key < (SELECT key FROM runs WHERE id = ?)", before.as_ref().map(|each| each as _)),
-            ("status = ?", status.as_ref().map(|each| each as _)),
+            (
+                if due_by.is_some() { "+status = ?" } else { "status = ?" },
+                status.as_ref().map(|each| each as _),
+            ),
             ("workflow = ?", filter.workflow.as_ref().map(|each| each as _)),
             ("file = ?", filter.file.as_ref().map(|each| each as _)),
             ("wake_at <= ?", due_by.as_ref().map(|each| each as _)),

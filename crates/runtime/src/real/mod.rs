@@ -100,7 +100,7 @@ impl Effects for Real {
     fn wait(&self, waiter: &Waiter, due: Option<Timestamp>) {
         // A deadline is by the wall clock, which may be set, and goes on while the machine sleeps.
         let nap = |left: Duration| {
-            left.min((left / 10).clamp(Duration::from_secs(1), Duration::from_secs(30)))
+            left.min((left / 10).clamp(Duration::from_secs(1), Duration::from_secs(60)))
         };
         waiter.wait(due.map_or(Duration::MAX, |_| nap(time_until(due))));
     }

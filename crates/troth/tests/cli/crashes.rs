@@ -164,14 +164,14 @@ fn kills_of_a_server_and_of_merges_lose_nothing_and_repeat_nothing() {
             // The sender may not have heard the answer to the last, and sends it again.
             undelivered.last().into_iter().for_each(|n| assert_eq!(deliver(n).0, 202));
             undelivered.truncate(undelivered.len().saturating_sub(random.usize(..2)));
-            std::thread::sleep(Duration::from_millis(random.u64(..60 + 4 * tries)));
+            std::thread::sleep(Duration::from_millis(random.u64(..100 + tries * tries / 4)));
             site.server.signal(Signal::KILL);
             drop(site);
             kills += 1;
             let all = runs();
             assert!(
                 all.len() <= 3
-                    && tries < 500
+                    && tries < 200
                     && !each(&all.clone().into(), "status").contains(&"failed"),
                 "{all:?} {}",
                 project.json(0, &["report"])

@@ -55,7 +55,6 @@ fn an_array_that_a_loop_adds_to_is_stored_once_and_shown_whole() {
         &format!(
             "writes: {{ items: {{ type: array, default: [] }} }}\nsteps:
   - {{ id: first, while: size(items) < 200, max: 200, steps: [{add}] }}
-  
   - {{ id: both, parallel: [[{}]] }}
   - {{ id: second, while: size(items) < 400, max: 200, steps: [{}] }}
   - {{ id: gate, run: [test, -e, go] }}",

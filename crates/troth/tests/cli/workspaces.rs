@@ -205,3 +205,24 @@ fn a_check_may_leave_a_server_behind_and_a_retry_has_new_attempts() {
         .says("after attempt 2");
     assert_eq!(project.json(0, &["retry", "last"])["variables"]["attempts"], 1);
 }
+
+#[test]
+fn a_recorded_run_gets_its_worktree_although_git_remembers_a_part_of_one() {
+    let project = Project::with_flow(&one_activity(
+        "workspace: worktree",
+        "steps: [{ id: s, run: ['true'] }]",
+    ));
+    project.commit("first");
+    let run = project.json(3, &["run", FLOW, "--detach"]);
+    let path = project.home.join(format!("runs/{}/worktree", id(&run)));
+    project.git(&[
+        "worktree",
+        "add",
+        "--quiet",
+        "-b",
+        &format!("troth/{}", id(&run)),
+        path.to_str().unwrap(),
+    ]);
+    std::fs::remove_dir_all(path).unwrap();
+    project.json(0, &["resume", id(&run)]);
+}

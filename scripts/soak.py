@@ -33,7 +33,7 @@ activities:
 """
 PROJECT = """
 secrets: { HOOK: { env: HOOK } }
-agents: { default: { command: [sh, -c, "cat; troth call clock"] } }
+agents: { default: { command: [sh, -c, "troth call clock >&2 && echo {}"] } }
 capabilities: { clock: { class: read, command: [date, "+[%s]"] } }
 """
 QUIET = 8

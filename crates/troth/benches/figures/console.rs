@@ -31,7 +31,7 @@ pub(crate) fn run() {
 
 impl Site {
     /// The waiting runs are the oldest.
-    pub(crate) fn with(folder: &Path, waiting: usize, completed: usize) -> Self {
+    fn with(folder: &Path, waiting: usize, completed: usize) -> Self {
         let (engine, asking) =
             step::prepare(folder, "      - { id: s, ask: Go?, options: [go] }\n");
         (0..waiting).for_each(|_| {

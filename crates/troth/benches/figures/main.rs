@@ -44,7 +44,6 @@ fn main() {
         ("idle", idle::run),
         ("routes", check::routes),
         ("plain", check::plain),
-        ("waiting", step::waiting),
         ("corpus", check::corpus),
         ("scale", check::scale),
         ("summary", gate::summary),

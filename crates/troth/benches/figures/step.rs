@@ -1,4 +1,4 @@
-//! What a durable step costs as a run grows, and what a waiting run costs.
+//! What a durable step costs as a run grows.
 
 use std::{
     path::{Path, PathBuf},
@@ -9,7 +9,7 @@ use troth_analysis::Workflow;
 use troth_engine::{Engine, Home, Observer};
 use troth_machine::Status;
 
-use crate::{compare, console::Site, process_status, resident_peak, scratch, time};
+use crate::{compare, scratch, time};
 
 /// The time of a one-row commit, each time that it is called.
 pub(crate) fn floor(folder: &Path) -> impl Fn() -> Duration + use<> {
@@ -59,20 +59,6 @@ pub(crate) fn flat() {
         ("with a 1 MB variable", || measure(100_000, 1_000_000)),
         ("without", || measure(100_000, 0)),
     );
-}
-
-pub(crate) fn waiting() {
-    for runs in [0, 10_000] {
-        let folder = scratch();
-        let site = Site::with(folder.path(), runs, 0);
-        std::thread::sleep(Duration::from_secs(2));
-        let server = site.server.id();
-        println!(
-            "  `troth serve` with {runs} waiting runs: {} threads, {} MB",
-            process_status(server, "Threads"),
-            resident_peak(server)
-        );
-    }
 }
 
 pub(crate) fn echoes(count: u32) -> String {

@@ -39,6 +39,9 @@ const NO_HOOKS: [&str; 5] = [
     "submodule.recurse=false",
 ];
 
+/// A signal at the wrong moment makes git leave a lock file, or half a merge, in the user's repository.
+const RESPITE: Duration = Duration::from_secs(2);
+
 /// As many as a command line has room for.
 const PATHS_AT_ONCE: usize = 500;
 
@@ -66,8 +69,17 @@ pub struct Git(Program, PathBuf);
 impl Git {
     pub fn new<'a>(folder: impl AsRef<Path>, withheld: impl IntoIterator<Item = &'a str>) -> Self {
         let mut git = Program::new("git");
-        git.arg("-C").arg(folder.as_ref()).without(withheld).without(REPOSITORY_VARIABLES);
+        git.arg("-C")
+            .arg(folder.as_ref())
+            .without(withheld)
+            .without(REPOSITORY_VARIABLES)
+            .with_respite(RESPITE);
         Self(git, folder.as_ref().to_owned())
+    }
+
+    pub fn occupying(mut self, folder: &Path) -> Self {
+        self.0.occupying(folder);
+        self
     }
 
     pub fn without_hooks(mut self) -> Self {

@@ -84,3 +84,11 @@ fn a_program_that_cannot_start_gives_the_system_s_error() {
     let error = Program::new("no-such-program").spawn().err().unwrap();
     assert_eq!(error.kind(), std::io::ErrorKind::NotFound);
 }
+
+#[test]
+fn one_with_a_respite_is_left_to_finish() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut slow = shell(folder.path(), "sleep 0.3; echo whole > done");
+    drop(slow.with_respite(Duration::from_secs(60)).spawn().unwrap());
+    assert_eq!(read(folder.path(), "done"), "whole\n");
+}

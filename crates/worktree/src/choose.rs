@@ -106,7 +106,7 @@ fn fetched(git: &Git, base: &str, remotes: &str, project: &Project) -> Result<St
             remote,
             &format!("+{source}:refs/remotes/{base}"),
         ];
-        exclusively(git, || git.run_remote(&fetch, FETCH_WITHIN)).map_err(|cause| {
+        exclusively(git, |git| git.run_remote(&fetch, FETCH_WITHIN)).map_err(|cause| {
             Error::Setup(format!("cannot fetch `{base}`: {}", crate::secrets(project).mask(&cause)))
         })?;
     }

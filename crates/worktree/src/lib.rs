@@ -69,12 +69,16 @@ fn common_folder(git: &Git) -> Result<String, String> {
 }
 
 /// Git fails, and does not wait, where another git is fetching or adding a worktree.
-fn exclusively<T>(git: &Git, work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+fn exclusively<T>(git: &Git, work: impl FnOnce(&Git) -> Result<T, String>) -> Result<T, String> {
     let folder = common_folder(git)?;
     let lock = File::open(&folder)
         .and_then(|file| file.lock().map(|()| file))
         .map_err(|cause| format!("cannot lock `{folder}`: {cause}"))?;
-    let done = work();
+    // The git of a holder that was killed may still be finishing.
+    let busy = Path::new(&folder).join("refs");
+    let done = troth_sys::process::wait_until_vacant(&busy)
+        .map_err(|cause| format!("cannot lock `{}`: {cause}", busy.display()))
+        .and_then(|()| work(&git.clone().occupying(&busy)));
     _ = lock.unlock();
     done
 }

@@ -65,9 +65,9 @@ fn make(run: &Run, worktree: &Worktree, interrupt: &Stop) -> Result<(), String> 
         git_for(run, repository)?
     };
     unfinished::sweep(Path::new(path).ancestors().nth(3).unwrap_or(path.as_ref()));
-    let _note = exclusively(&outside, || {
+    let _note = exclusively(&outside, |outside| {
         let name = match &worktree.branch {
-            Some(wanted) if commit_of(&outside, wanted).is_some() => format!("{wanted}-{}", run.id),
+            Some(wanted) if commit_of(outside, wanted).is_some() => format!("{wanted}-{}", run.id),
             Some(wanted) => wanted.clone(),
             None => format!("troth/{}", run.id),
         };
@@ -139,13 +139,15 @@ fn set_up(run: &Run, worktree: &Worktree, interrupt: &Stop) -> Result<(), String
 pub(crate) fn discard(run: &Run, worktree: &Worktree) -> Result<(), String> {
     let (path, outside) = (Path::new(&worktree.path), git_for(run, &worktree.repository)?);
     PrivateGit::of(path).iter().for_each(PrivateGit::remove);
-    unfinished::throw_away(path);
-    exclusively(&outside, || {
+
+    exclusively(&outside, |outside| {
+        unfinished::throw_away(path);
         _ = outside.run(&["worktree", "remove", "--force", "--force", &worktree.path]);
         let own =
-            branch(run).filter(|name| commit_of(&outside, &format!("refs/heads/{name}")).is_some());
+            branch(run).filter(|name| commit_of(outside, &format!("refs/heads/{name}")).is_some());
         own.map_or(Ok(()), |name| outside.run(&["branch", "--quiet", "-D", &name]).map(drop))
-    })?;
+    })
+    .inspect_err(|_| unfinished::throw_away(path))?;
     [branch_record(worktree), copies::record(path)]
         .iter()
         .for_each(|file| _ = fs::remove_file(file));

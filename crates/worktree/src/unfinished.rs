@@ -58,15 +58,15 @@ pub fn sweep(home: &Path) {
             continue;
         };
         let git = Git::new(repository, []).without_hooks();
-        let clear = || {
+        let clear = |git: &Git| {
             throw_away(path.as_ref());
             _ = git.run(&["worktree", "remove", "--force", "--force", path]);
             _ = git.run(&["update-ref", "-d", &format!("refs/heads/{branch}"), commit]);
             _ = fs::remove_file(&note);
         };
         // Notes are left under this lock, so its run cannot begin again meanwhile. The repository may be gone.
-        if exclusively(&git, || Ok(is_abandoned().then(clear))).is_err() {
-            clear();
+        if exclusively(&git, |git| Ok(is_abandoned().then(|| clear(git)))).is_err() {
+            clear(&git);
         }
     }
 }

@@ -74,7 +74,14 @@ fn keep() -> io::Result<()> {
     while keeper.reap(first) && keeper.status.is_none() && !keeper.must_end() {
         keeper.wait(None);
     }
-    let is_own = keeper.status.is_some();
+    let (is_own, asked_at) = (keeper.status.is_some(), Instant::now());
+    while keeper.reap(first)
+        && keeper.status.is_none()
+        && !keeper.is_urgent
+        && asked_at.elapsed() < program.respite
+    {
+        keeper.wait(Some(LOOK_AGAIN));
+    }
     keeper.end_all(first);
     protocol::send(&keeper.socket, &End { status: keeper.status, is_own })
 }

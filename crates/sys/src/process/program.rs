@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ pub struct Program {
     variables: Vec<(OsString, Option<OsString>)>,
     folder: Option<OsString>,
     pub(super) occupies: Option<OsString>,
+    pub(super) respite: Duration,
     #[serde(skip)]
     starter: Option<Arc<Starter>>,
 }
@@ -64,6 +66,12 @@ impl Program {
     /// Lets another Troth [wait for its end](super::wait_until_vacant), should this one die.
     pub fn occupying(&mut self, folder: &Path) -> &mut Self {
         self.occupies = Some(folder.into());
+        self
+    }
+
+    /// It gets this long to end by itself before it is told to.
+    pub fn with_respite(&mut self, respite: Duration) -> &mut Self {
+        self.respite = respite;
         self
     }
 

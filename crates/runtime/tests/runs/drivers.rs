@@ -138,7 +138,7 @@ fn after_a_server_misbehaves_the_next_call_works() {
     for (pair, cause) in items(&said).chunks(2).zip([
         "timed out after 5s",
         "exited before it answered: out of cheese",
-        "not JSON-RPC: <html>",
+        r#"not JSON-RPC: {"jsonrpc": <html>"#,
         "`act` failed",
     ]) {
         assert_has(pair[0].clone(), cause);

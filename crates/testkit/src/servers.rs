@@ -24,7 +24,7 @@ pub struct Server {
     name: &'static str,
     pub folder: tempfile::TempDir,
     process: Running,
-    _pooler: Running,
+    pooler: Running,
 }
 
 /// Runs the calling test again with a loopback and a process table of its own, so that its servers
@@ -59,11 +59,11 @@ impl Server {
             name,
             folder: tempfile::tempdir().unwrap(),
             process: Running(None),
-            _pooler: Running(None),
+            pooler: Running(None),
         };
         server.start_again();
         if name == "postgres" && is_pooled() {
-            server._pooler = server.part("pgbouncer");
+            server.pooler = server.part("pgbouncer");
             eventually("pgbouncer", || TcpStream::connect(POOLER).is_ok());
         }
         server
@@ -115,6 +115,18 @@ impl Server {
             TcpStream::connect(self.address()).is_ok()
                 && (self.name != "postgres" || self.sql("SELECT").code == 0)
         });
+        // After a failed login, it refuses its clients for a while.
+        let pooler_answers = || {
+            Command::new("psql")
+                .args([&self.url(), "--command", "SELECT"])
+                .output()
+                .unwrap()
+                .status
+                .success()
+        };
+        if self.pooler.0.is_some() {
+            eventually("pgbouncer", pooler_answers);
+        }
     }
 }
 

@@ -85,8 +85,7 @@ impl Leases {
         let (epochs, term): (Vec<_>, _) = (held.keys().collect(), self.term.as_secs_f64());
         let through = |client: &Client| client.try_within(self.term / 3, sql, &[&epochs, &term]);
         // A server that is full leaves this process only the connections that it has.
-        let rows = through(&self.renewer)
-            .or_else(|fault| if fault.is_full() { through(&self.client) } else { Err(fault) });
+        let rows = through(&self.renewer).or_else(|_| through(&self.client));
         let Ok(rows) = rows else { return };
         let renewed: Vec<i64> = rows.iter().flat_map(|row| row.try_get(0)).collect();
         for (epoch, lease) in held {

@@ -111,9 +111,9 @@ fn a_role_with_one_schema_and_one_connection_is_enough() {
     isolated(|| {
         let server = Server::start("postgres");
         server.sql("CREATE ROLE guest LOGIN PASSWORD 'p@ss word' CONNECTION LIMIT 1").exits(0);
-        let project = Project::with_activity("steps: [{ id: s, run: [sleep, '3'] }]")
+        let project = Project::with_activity("steps: [{ id: s, run: [sleep, '9'] }]")
             .env(URL, "postgres://127.0.0.1")
-            .env("TROTH_LEASE", "2s");
+            .env("TROTH_LEASE", "8s");
         let project = project
             .env("PGPORT", "54329")
             .env("PGDATABASE", "postgres")

@@ -28,12 +28,10 @@ impl StrandScope<'_> {
         let ExprKind::Binary(Operator::Add, old, items) = &value.kind else { return None };
         let size = self.run.growable.0.get(name).filter(|size| **size >= SMALLEST)?;
         let ty @ Type::Array(_) = &self.run.declarations.get(name)?.ty else { return None };
-        let mut strands = std::iter::successors(Some(self.strand), |strand| {
-            self.run.strands.get(&strand.parent?.0)
-        });
+
         let is_in_place = matches!(&old.kind, ExprKind::Name(old) if old == name)
             && std::ptr::eq(self.lookup(name)?, self.run.variables.get(name)?)
-            && strands.all(|strand| strand.overlay.is_none());
+            && self.strands().all(|strand| strand.overlay.is_none());
         let mut items = is_in_place.then(|| self.value(items).ok())?.filter(Value::is_array)?;
         let fits = value::check_limits(&items).is_ok() && ty.fit(&mut items).is_ok();
         (fits && size + value::size(&items) <= VALUE_BYTES).then_some(items)

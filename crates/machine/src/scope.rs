@@ -32,11 +32,8 @@ impl Scope for StrandScope<'_> {
             _ if name == "run" => return Some(&self.run.facts),
             _ => {}
         }
-        let mut strands = std::iter::successors(Some(self.strand), |strand| {
-            self.run.strands.get(&strand.parent?.0)
-        });
         let nested = || {
-            strands.find_map(|strand| match &strand.element {
+            self.strands().find_map(|strand| match &strand.element {
                 Some((element, value)) if element == name => Some(value),
                 _ => strand.overlay.as_ref()?.get(name),
             })
@@ -55,6 +52,11 @@ impl Scope for StrandScope<'_> {
 }
 
 impl StrandScope<'_> {
+    /// Its own strand, and then each one above it.
+    pub(crate) fn strands(&self) -> impl Iterator<Item = &Strand> {
+        std::iter::successors(Some(self.strand), |strand| self.run.strands.get(&strand.parent?.0))
+    }
+
     pub(crate) fn value(&self, expr: &Expr) -> Result<Value, String> {
         expr.eval(self).map(|value| value.into_owned()).map_err(|error| self.place(&error))
     }

@@ -154,30 +154,18 @@ pub(crate) fn gather(
 
 impl From<RunSummary> for Entry {
     fn from(summary: RunSummary) -> Self {
-        let (
-            key,
-            inputs,
-            outputs,
-            notes,
-            reply,
-            error,
-            changes,
-            waiting_for,
-            continue_with,
-            retried_as,
-        ) = Default::default();
         Self {
             summary,
-            key,
-            inputs,
-            outputs,
-            notes,
-            reply,
-            error,
-            changes,
-            waiting_for,
-            continue_with,
-            retried_as,
+            key: None,
+            inputs: Map::new(),
+            outputs: Map::new(),
+            notes: Map::new(),
+            reply: None,
+            error: None,
+            changes: None,
+            waiting_for: None,
+            continue_with: None,
+            retried_as: None,
         }
     }
 }

@@ -55,6 +55,16 @@ pub fn isolated(test: impl FnOnce()) {
 impl Server {
     /// `postgres` or `temporal`
     pub fn start(name: &'static str) -> Self {
+        let mut server = Self::start_alone(name);
+        if name == "postgres" && is_pooled() {
+            server.pooler = server.part("pgbouncer");
+            eventually("pgbouncer", || TcpStream::connect(POOLER).is_ok());
+        }
+        server
+    }
+
+    /// With no pooler, for a test of the server's own settings.
+    pub fn start_alone(name: &'static str) -> Self {
         let mut server = Self {
             name,
             folder: tempfile::tempdir().unwrap(),
@@ -62,10 +72,6 @@ impl Server {
             pooler: Running(None),
         };
         server.start_again();
-        if name == "postgres" && is_pooled() {
-            server.pooler = server.part("pgbouncer");
-            eventually("pgbouncer", || TcpStream::connect(POOLER).is_ok());
-        }
         server
     }
 

@@ -129,7 +129,7 @@ fn a_role_with_one_schema_and_one_connection_is_enough() {
 #[test]
 fn tls_verifies_the_server_and_no_error_shows_the_password() {
     isolated(|| {
-        let (mut server, project) = (Server::start("postgres"), Project::new());
+        let (mut server, project) = (Server::start_alone("postgres"), Project::new());
         let url = server.direct_url();
         let with =
             |url: String| Ran::from(project.command(&["runs"]).env(URL, url).output().unwrap());

@@ -7,7 +7,10 @@ use troth_audit::{
     transcript::{Transcript, dialogue},
 };
 use troth_load::{Loaded, Snapshot, corpus::Corpus, edit, yaml};
-use troth_mcp::host::{self, Tool, ToolResult, ToolUse, Tools};
+use troth_mcp::{
+    client::events::Place,
+    host::{self, Tool, ToolResult, ToolUse, Tools},
+};
 use troth_plan::{Finding, HarnessKind, Scheme, Sources, Span, Value, expr, value};
 
 const SPEC: &str =
@@ -15,7 +18,7 @@ const SPEC: &str =
 
 type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 9] = [
+pub const TARGETS: [(&str, Target); 10] = [
     ("expression", expression),
     ("workflow", workflow),
     ("edit", edit),
@@ -25,6 +28,7 @@ pub const TARGETS: [(&str, Target); 9] = [
     ("shell", shell),
     ("decision", decision),
     ("message", message),
+    ("connection", connection),
 ];
 
 fn text(bytes: &[u8]) -> String {
@@ -183,6 +187,24 @@ fn message(bytes: &[u8]) {
         troth_receipt::Demands { signer: Some(&signer), tree: "", workflow: None, facts: &[] };
     assert!(!troth_receipt::verify(&text, &demands).verified);
     troth_drivers::links::next(&text);
+}
+
+/// What a connection is made from, and the events that come over one.
+fn connection(bytes: &[u8]) {
+    let text = text(bytes);
+    let (first, rest) = text.split_once('\n').unwrap_or((&text, ""));
+    _ = troth_ledger::libpq::complete(first, |name| {
+        Some(rest.to_owned()).filter(|rest| rest.contains(name))
+    });
+    troth_ledger::libpq::password_in(rest, [first, "5432", "troth", "troth"]);
+    troth_sys::http::proxy::is_listed(first, rest);
+
+    let events = |chunk| {
+        let (mut stream, mut place) =
+            (std::io::BufReader::with_capacity(chunk, bytes), Place::default());
+        (Vec::from_iter(std::iter::from_fn(|| place.next_event(&mut stream).ok()?)), place)
+    };
+    assert_eq!(events(1), events(4096), "how a stream is cut up changes nothing");
 }
 
 /// `found/TARGET/` holds each input that once failed.

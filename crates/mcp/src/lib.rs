@@ -29,15 +29,19 @@ fn header_value(text: &str) -> String {
     if is_plain { text.to_owned() } else { format!("=?base64?{}?=", BASE64_STANDARD.encode(text)) }
 }
 
+fn too_long() -> io::Error {
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("a message is past the limit of {} MiB", LONGEST_MESSAGE >> 20),
+    )
+}
+
 /// The next line, or `None` at the end of the stream.
 fn read_line(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
     match input.take(LONGEST_MESSAGE as u64).read_until(b'\n', &mut line)? {
         0 => Ok(None),
-        LONGEST_MESSAGE => Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            format!("a message is past the limit of {} MiB", LONGEST_MESSAGE >> 20),
-        )),
+        LONGEST_MESSAGE => Err(too_long()),
         _ => Ok(Some(line.trim_ascii().to_owned())),
     }
 }

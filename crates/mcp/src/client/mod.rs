@@ -1,5 +1,6 @@
 //! Calls one tool of an MCP server.
 
+pub mod events;
 mod mirrored;
 mod remote;
 mod stdio;

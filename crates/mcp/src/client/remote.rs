@@ -1,7 +1,5 @@
 //! An MCP server at a URL, over streamable HTTP.
 
-use std::{io, time::Duration};
-
 use troth_gate::effect::{Setting, halted, last_words, refused, unanswered};
 use troth_login::{Challenge, Logins};
 use troth_machine::{Failure, FailureKind};
@@ -12,8 +10,8 @@ use troth_sys::{
     wake::Waiter,
 };
 
-use super::{Outgoing, Transport, answer_to, answers, farewell};
-use crate::{LONGEST_MESSAGE, STATELESS_REVISION, header_value, read_line};
+use super::{Outgoing, Transport, answer_to, answers, events::Place, farewell};
+use crate::{STATELESS_REVISION, header_value};
 
 const SESSION: &str = "Mcp-Session-Id";
 /// In a row, with no new event between them.
@@ -28,12 +26,6 @@ pub(super) struct Remote {
     challenge: Option<Challenge>,
     session: Option<String>,
     revision: Option<String>,
-}
-
-/// How far a stream of events has been read.
-struct Place {
-    last_id: Option<String>,
-    retry: Duration,
 }
 
 impl Transport for Remote {
@@ -170,7 +162,7 @@ impl Remote {
         id: &Value,
         setting: Setting<'_>,
     ) -> Result<Value, Failure> {
-        let mut place = Place { last_id: None, retry: Duration::from_secs(1) };
+        let mut place = Place::default();
         let (mut stream, mut resumptions) = (Ok(first), 0);
         loop {
             let before = place.last_id.clone();
@@ -211,7 +203,8 @@ impl Remote {
         if !is_stream(&stream) {
             return Err(refused(&format!("resuming the stream from {}", self.url), &stream, ""));
         }
-        while let Some(data) = next_event(&mut stream, place)
+        while let Some(data) = place
+            .next_event(&mut stream)
             .map_err(|error| self.unanswered("POST", stream.broken(&error)))?
         {
             let text = setting.warnings.decode(&data, "the MCP server's answer");
@@ -265,28 +258,4 @@ fn present<const N: usize>(
 fn is_stream(response: &Response) -> bool {
     response.status.is_success()
         && response.media_type().is_some_and(|kind| kind.essence_str() == "text/event-stream")
-}
-
-/// The data of the next event. Its id counts only once all of it has come.
-fn next_event(stream: &mut Response, place: &mut Place) -> io::Result<Option<Vec<u8>>> {
-    let (mut data, mut id) = (Vec::new(), None);
-    let text = |value: &[u8]| String::from_utf8_lossy(value.trim_ascii()).into_owned();
-    while let Some(line) = read_line(stream)? {
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-        if line.is_empty() {
-            place.last_id = id.or(place.last_id.take());
-            return Ok(Some(data));
-        } else if let Some(more) =
-            line.strip_prefix(b"data:").filter(|_| data.len() < LONGEST_MESSAGE)
-        {
-            data.extend(more);
-        } else if let Some(value) = line.strip_prefix(b"id:") {
-            id = Some(text(value));
-        } else if let Some(Ok(millis)) =
-            line.strip_prefix(b"retry:").map(|value| text(value).parse())
-        {
-            place.retry = Duration::from_millis(millis);
-        }
-    }
-    Ok(Some(data).filter(|data| !data.is_empty()))
 }

@@ -24,7 +24,8 @@ fn choose(
     variable(scheme).or_else(|| variable("all")).filter(|_| !is_direct)
 }
 
-fn is_listed(host: &str, list: &str) -> bool {
+/// Whether `list`, as in `NO_PROXY`, covers the host.
+pub fn is_listed(host: &str, list: &str) -> bool {
     let bare = |name: &str| name.trim_matches(['.', '[', ']']).to_ascii_lowercase();
     let host = bare(host);
     let covers = |entry: String| match host.parse::<IpAddr>() {

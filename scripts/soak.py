@@ -47,11 +47,9 @@ def held(process: int) -> str:
     children = sum(
         len(each.read_text().split()) for each in proc.glob("task/*/children")
     )
-    memory, files = (
-        int(status["VmRSS"].split()[0]) // 1000,
-        len(os.listdir(proc / "fd")),
-    )
-    return f"{memory} MB, {int(status['Threads'])} threads, {files} files, {children} children"
+    memory, data = (int(status[key].split()[0]) // 1000 for key in ["VmRSS", "RssAnon"])
+    threads, files = int(status["Threads"]), len(os.listdir(proc / "fd"))
+    return f"{memory} MB ({data} of data), {threads} threads, {files} files, {children} children"
 
 
 def fetch(url: str, headers: dict[str, str], body: bytes | None = None) -> None:
@@ -73,18 +71,18 @@ def soak(minutes: int) -> None:
     assert server.stdout
     url = json.loads("".join(iter(server.stdout.readline, "}\n")) + "}")["url"]
     watching = threading.Event()
-    watching.set()
 
     def watch(page: str) -> None:
         while watching.wait():
             fetch(url + page, bearer)
             time.sleep(1)
 
-    for page in ["/", "/inbox", "/runs"]:
+    for page in ["/", "/inbox", "/runs", "/workflows/soak"]:
         threading.Thread(target=watch, args=[page], daemon=True).start()
     began = time.monotonic()
     try:
         for minute in range(5, minutes + 1, 5):
+            watching.set()
             # Both ends of the pause fall between the schedule's slots.
             while time.monotonic() - began < minute * 60 or time.time() % 20 > 4:
                 event = json.dumps({"n": int(time.time())}).encode()
@@ -95,7 +93,6 @@ def soak(minutes: int) -> None:
             statuses = [run["status"] for run in json.loads(troth("runs"))["runs"]]
             counts = {status: statuses.count(status) for status in set(statuses)}
             print(f"{minute} min: {held(server.pid)}; runs: {counts}", flush=True)
-            watching.set()
     finally:
         watching.clear()
         server.terminate()

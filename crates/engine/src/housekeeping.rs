@@ -1,6 +1,6 @@
 //! `troth ledger`: moving to PostgreSQL, and dropping old runs.
 
-use std::{collections::HashSet, fs, path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -55,7 +55,7 @@ pub fn copy_from(ledger: &Ledger, folder: &Path) -> Result<Copied> {
         }
     }
     for kind in source.store.document_kinds()? {
-        for document in source.store.documents(&kind, None)? {
+        for document in source.store.documents(&kind, troth_ledger::Which::All)? {
             let version = || {
                 Ok::<_, Error>(
                     ledger.store.document(&kind, &document.key)?.map_or(0, |there| there.version),
@@ -141,7 +141,7 @@ pub fn prune(ledger: &Ledger, age: Duration, is_dry_run: bool) -> Result<Pruned>
     old.retain(|entry| entry.status.is_final() && entry.updated_at <= cutoff);
     old.reverse();
 
-    let (mut pruned, unknown_costs) = (Pruned::default(), budget::runs_of_unknown_cost(ledger)?);
+    let mut pruned = Pruned::default();
     for batch in old.chunks(RUNS_PER_BATCH) {
         let mut doomed = Vec::new();
         for entry in batch {
@@ -158,7 +158,7 @@ pub fn prune(ledger: &Ledger, age: Duration, is_dry_run: bool) -> Result<Pruned>
             }
         }
         if !is_dry_run {
-            drop_runs(ledger, &doomed, &unknown_costs)?;
+            drop_runs(ledger, &doomed)?;
         }
         pruned.runs.extend(doomed);
     }
@@ -168,11 +168,14 @@ pub fn prune(ledger: &Ledger, age: Duration, is_dry_run: bool) -> Result<Pruned>
 /// Drops one finished run, with those below it.
 pub fn drop_run(ledger: &Ledger, run: &RunId) -> Result<()> {
     let family = ledger.store.run(run)?.and_then(|entry| family_of(ledger, &entry, true).ok());
-    drop_runs(ledger, &family.unwrap_or_default(), &budget::runs_of_unknown_cost(ledger)?)
+    drop_runs(ledger, &family.unwrap_or_default())
 }
 
-fn drop_runs(ledger: &Ledger, doomed: &[RunId], unknown_costs: &HashSet<RunId>) -> Result<()> {
-    doomed.iter().try_for_each(|run| forget_beside(ledger, run, unknown_costs))?;
+fn drop_runs(ledger: &Ledger, doomed: &[RunId]) -> Result<()> {
+    budget::of_unknown_cost(ledger, doomed)?
+        .iter()
+        .try_for_each(|run| budget::forget_unknown_cost(ledger, run))?;
+    doomed.iter().try_for_each(|run| forget_beside(ledger, run))?;
     ledger.store.forget(doomed)?;
     for folder in
         doomed.iter().map(|run| ledger.home.run_folder(run)).filter(|folder| folder.exists())
@@ -199,10 +202,7 @@ fn check_retries(ledger: &Ledger, run: &RunId, cutoff: Timestamp) -> Result<()> 
 }
 
 /// What is kept of a run outside its record and its folder.
-fn forget_beside(ledger: &Ledger, run: &RunId, unknown_costs: &HashSet<RunId>) -> Result<()> {
-    if unknown_costs.contains(run) {
-        budget::forget_unknown_cost(ledger, run)?;
-    }
+fn forget_beside(ledger: &Ledger, run: &RunId) -> Result<()> {
     let Ok(opening) = ledger.opening(run) else { return Ok(()) };
     if ledger.entry(run)?.status != Status::Completed {
         // Its repository may be gone, or on another machine.

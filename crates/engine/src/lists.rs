@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 pub use troth_ledger::RunFilter;
-use troth_machine::{Principal, Record, Source, Status};
+use troth_machine::{Caller, Event, Principal, Record, Run, Source, Status};
 use troth_plan::{Digest, Map, QuestionId, RunId, value};
 use troth_runtime::{
     budget,
@@ -79,7 +79,8 @@ pub fn event(seq: u64, Record { at, source, principal, event }: &Record) -> Even
 }
 
 pub fn runs(ledger: &Ledger, filter: &RunFilter) -> Result<Vec<RunSummary>> {
-    let unknown = budget::runs_of_unknown_cost(ledger)?;
+    let entries = ledger.store.runs(filter)?;
+    let unknown = budget::of_unknown_cost(ledger, entries.iter().map(|entry| &entry.id))?;
     let summarise = |entry: troth_ledger::RunEntry| {
         let interrupted = is_interrupted(ledger, &entry.id, entry.status, entry.head.length)?;
         Ok::<_, Error>(RunSummary {
@@ -97,7 +98,57 @@ pub fn runs(ledger: &Ledger, filter: &RunFilter) -> Result<Vec<RunSummary>> {
             cost_usd: entry.cost_usd,
         })
     };
-    ledger.store.runs(filter)?.into_iter().map(summarise).collect()
+    entries.into_iter().map(summarise).collect()
+}
+
+/// Newest first, holding only a page of them at a time.
+pub fn each_run(
+    ledger: &Ledger,
+    filter: RunFilter,
+    mut take: impl FnMut(RunSummary) -> Result<()>,
+) -> Result<()> {
+    const PAGE: u32 = 128;
+    let mut filter = RunFilter { limit: Some(PAGE), ..filter };
+    loop {
+        let page = runs(ledger, &filter)?;
+        filter.before = page.get(PAGE as usize - 1).map(|last| last.run.clone());
+        page.into_iter().try_for_each(&mut take)?;
+        if filter.before.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+/// What tells a run from the others of its workflow.
+#[derive(Default)]
+pub struct Job {
+    /// Its trigger's, also in a retry.
+    pub key: Option<String>,
+    /// The first line of its first input that is text.
+    pub title: Option<String>,
+}
+
+/// It is empty where the run cannot be read.
+pub fn job(ledger: &Ledger, run: &RunId) -> Job {
+    const MOST_RETRIES: usize = 20;
+    let Ok(run) = ledger.opening(run) else { return Job::default() };
+    let mut texts = run
+        .definition
+        .plan
+        .inputs
+        .keys()
+        .filter_map(|name| run.start.variables.get(name)?.as_str());
+    let title =
+        texts.find_map(|text| Some(value::clip(text.trim().lines().next()?, 100).into_owned()));
+    let earlier = |run: &Run| ledger.opening(&run.start.retry.as_ref()?.of).ok();
+    let key =
+        std::iter::successors(Some(run), earlier).take(MOST_RETRIES).find_map(|run| {
+            match &run.start.caller {
+                Caller::Trigger { key, .. } => key.clone(),
+                _ => None,
+            }
+        });
+    Job { key, title }
 }
 
 /// What the index of runs cannot tell.
@@ -117,7 +168,7 @@ pub fn search(
     const MOST_READ: usize = 1000;
     let (most, text) = (filter.limit.unwrap_or(u32::MAX - 1), search.text.trim().to_lowercase());
     let has = |part: &str| part.to_lowercase().contains(&text);
-    let mentions = |run: troth_machine::Run| {
+    let mentions = |run: Run| {
         let inputs = run
             .start
             .variables
@@ -165,13 +216,14 @@ pub fn fate(ledger: &Ledger, question: &QuestionId) -> Result<Option<String>> {
     if ledger.store.questions()?.iter().any(|open| open.question.id == *question) {
         return Ok(None);
     }
-    let answer = ledger.records(&run)?.into_iter().find_map(|record| match record.event {
-        troth_machine::Event::QuestionAnswered(answer) if answer.question == *question => {
-            told(&answer.by, &answer.option)
+    for record in ledger.stream(&run)? {
+        if let Event::QuestionAnswered(answer) = record?.event
+            && answer.question == *question
+        {
+            return Ok(told(&answer.by, &answer.option));
         }
-        _ => None,
-    });
-    Ok(answer.or_else(|| Some("Its run has moved on without an answer.".to_owned())))
+    }
+    Ok(Some("Its run has moved on without an answer.".to_owned()))
 }
 
 pub fn inbox(ledger: &Ledger) -> Result<Inbox> {

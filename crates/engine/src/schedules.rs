@@ -8,7 +8,7 @@ use troth_load::cron::Timetable;
 use troth_plan::{RunId, Schedule};
 use troth_runtime::{
     path_text,
-    stored::{Storable, Stored},
+    stored::{Storable, Stored, Which},
 };
 
 use crate::{Error, Ledger, Result};
@@ -65,6 +65,26 @@ pub fn timetable(schedule: &Schedule) -> Result<Timetable> {
         .map_err(Error::Setup)
 }
 
+/// The latest slot of each schedule that is not paused, where that was skipped since then.
+pub fn held_up(ledger: &Ledger, since: Timestamp) -> Result<Vec<Slot>> {
+    let mut skipped = Vec::new();
+    for file in ledger.store.document_groups(Slot::KIND)? {
+        let latest = latest_slots(ledger, &file, 1)?.pop();
+        if let Some(slot) = latest.filter(|latest| latest.skipped.is_some() && latest.slot >= since)
+            && pause_of(ledger, &file)?.is_none()
+        {
+            skipped.push(slot);
+        }
+    }
+    Ok(skipped)
+}
+
+/// Newest first.
+fn latest_slots(ledger: &Ledger, file: &str, most: u32) -> Result<Vec<Slot>> {
+    let slots = Stored::<Slot>::some(ledger, Which::Newest { group: file, most })?;
+    Ok(slots.into_iter().map(|slot| slot.value).collect())
+}
+
 pub fn pause_of(ledger: &Ledger, file: &str) -> Result<Option<Pause>> {
     Ok(Stored::find(ledger, file)?.map(|stored| stored.value))
 }
@@ -93,12 +113,7 @@ pub fn report(ledger: &Ledger, workflow: &Workflow) -> Result<Option<ScheduleRep
     })
     .take(3)
     .collect();
-    let slots = Stored::<Slot>::all(ledger, Some(&file))?
-        .into_iter()
-        .rev()
-        .take(20)
-        .map(|slot| slot.value)
-        .collect();
+    let slots = latest_slots(ledger, &file, 20)?;
     Ok(Some(ScheduleReport {
         workflow: plan.name.clone(),
         paused: pause_of(ledger, &file)?,

@@ -95,6 +95,9 @@ pub struct Change {
     /// `None` for the inputs and defaults.
     pub by: Option<String>,
     pub values: Map,
+    /// The arrays among them that were added to.
+    #[serde(skip)]
+    pub appends: Vec<String>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -114,6 +117,9 @@ pub struct Ruling {
     pub error: Option<String>,
     #[serde(skip)]
     pub is_own: bool,
+    /// The principal, as people name it.
+    #[serde(skip)]
+    pub by: String,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -133,9 +139,19 @@ pub struct Transcript {
     pub file: StoredFile,
 }
 
+/// Of an array that a step added to, a change holds only the new items.
 pub fn of(ledger: &Ledger, run: &RunId) -> Result<Timeline> {
+    read(run, ledger.stream(run)?)
+}
+
+/// Each change holds whole values.
+pub fn with_whole_writes(ledger: &Ledger, run: &RunId) -> Result<Timeline> {
+    read(run, ledger.stream(run)?.with_whole_writes())
+}
+
+fn read(run: &RunId, records: impl Iterator<Item = Result<Record>>) -> Result<Timeline> {
     let mut reader = Reader::default();
-    for (seq, record) in (0..).zip(ledger.stream(run)?.with_whole_writes()) {
+    for (seq, record) in (0..).zip(records) {
         reader.note(&record?, seq, || EffectId::new(run, seq));
     }
     Ok(reader.timeline)
@@ -171,7 +187,12 @@ impl Reader {
         if let Some(values) = event.writes().filter(|values| !values.is_empty()) {
             let activity = self.timeline.activities.last().map(|visit| visit.activity.clone());
             let by = event.site().map(Site::label).or(activity);
-            self.timeline.changes.push(Change { at, by, values: values.clone() });
+            self.timeline.changes.push(Change {
+                at,
+                by,
+                values: values.clone(),
+                appends: event.appends().to_vec(),
+            });
         }
         if let Some((site, trace)) = event.site().zip(event.trace()) {
             let ruling =
@@ -187,6 +208,7 @@ impl Reader {
                     at,
                     by: None,
                     values: start.variables.clone(),
+                    appends: Vec::new(),
                 });
             }
             Event::ActivityEntered { activity, visit, via } => {
@@ -368,6 +390,7 @@ impl Ruling {
             denial: None,
             error: None,
             is_own: call.is_own(),
+            by: record.principal.name().to_owned(),
         }
     }
 }

@@ -36,6 +36,9 @@ pub struct Leftover {
     pub branch: Option<String>,
     /// Why it is kept.
     pub reason: Option<String>,
+    /// Its retry has its work, and only a branch is left to it.
+    #[serde(skip)]
+    pub is_retried: bool,
 }
 
 pub struct Cleaning {
@@ -46,10 +49,16 @@ pub struct Cleaning {
     pub is_dry_run: bool,
 }
 
-/// `None` where it has left no work, or git cannot say.
+/// `None` where it has left no work, a retry has taken that over, or git cannot say.
 pub fn changes(ledger: &Ledger, run: &Run) -> Option<Changes> {
     let worker = worker(ledger, run).ok()?;
-    let changes = Work::of(&worker).ok()??.changes().ok();
+    if crate::retries::heir(ledger, &worker.id).ok()?.is_some() {
+        return None;
+    }
+    let changes = match Work::of(&worker).ok()? {
+        Some(work) => work.changes().ok(),
+        None => Some(Changes::without_work(&worker)),
+    };
     changes.filter(|changes| !changes.files.is_empty() || !changes.edited_submodules.is_empty())
 }
 
@@ -57,7 +66,7 @@ pub fn diff(ledger: &Ledger, id: &RunId) -> Result<Diff> {
     let run = worker(ledger, &ledger.run(id)?)?;
     let (changes, bytes) = match Work::of(&run).map_err(Error::Setup)? {
         Some(work) => (work.changes().map_err(Error::Setup)?, work.diff().map_err(Error::Setup)?),
-        None => (Changes::none(&run), Vec::new()),
+        None => (Changes::without_work(&run), Vec::new()),
     };
     Ok(Diff { run: run.id, changes, diff: String::from_utf8_lossy(&bytes).into_owned(), bytes })
 }
@@ -125,6 +134,7 @@ pub fn clean(ledger: &Ledger, cleaning: &Cleaning) -> Result<Cleaned> {
             run: run.id.clone(),
             branch,
             reason,
+            is_retried: !is_owner,
         });
     }
     Ok(cleaned)

@@ -2,6 +2,7 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 use troth_ledger::Document;
+pub use troth_ledger::Which;
 
 use crate::{Error, Ledger, Result};
 
@@ -32,17 +33,22 @@ impl<T: Storable> Stored<T> {
 
     /// Oldest first.
     pub fn all(ledger: &Ledger, group: Option<&str>) -> Result<Vec<Self>> {
-        ledger.store.documents(T::KIND, group)?.into_iter().map(Self::read).collect()
+        Self::some(ledger, group.map_or(Which::All, Which::Group))
     }
 
-    /// The first few of a group, by key.
-    pub fn first(ledger: &Ledger, group: &str, most: usize) -> Result<Vec<Self>> {
-        ledger
-            .store
-            .first_documents(T::KIND, group, most.try_into().unwrap_or(u32::MAX))?
-            .into_iter()
-            .map(Self::read)
-            .collect()
+    pub fn some(ledger: &Ledger, which: Which<'_>) -> Result<Vec<Self>> {
+        ledger.store.documents(T::KIND, which)?.into_iter().map(Self::read).collect()
+    }
+
+    /// Holds only a page of them at a time.
+    pub fn each(ledger: &Ledger, mut take: impl FnMut(Self) -> Result<()>) -> Result<()> {
+        let mut last = String::new();
+        loop {
+            let page = Self::some(ledger, Which::After { key: &last, most: 128 })?;
+            let Some(end) = page.last() else { return Ok(()) };
+            last.clone_from(&end.key);
+            page.into_iter().try_for_each(&mut take)?;
+        }
     }
 
     pub fn save(&mut self, ledger: &Ledger) -> Result<()> {

@@ -14,7 +14,7 @@ use troth_plan::{Digest, RunId};
 pub use self::{
     chain::{Blob, Head, Row},
     lock::{Lease, Lock},
-    postgres::{Postgres, PostgresSettings},
+    postgres::{Postgres, PostgresSettings, variables as libpq},
     sqlite::Sqlite,
 };
 
@@ -94,10 +94,7 @@ pub trait Store: Send + Sync {
     fn put_document(&self, kind: &str, document: &Document) -> Result<()>;
     fn remove_document(&self, kind: &str, key: &str) -> Result<()>;
     fn document(&self, kind: &str, key: &str) -> Result<Option<Document>>;
-    /// Oldest first.
-    fn documents(&self, kind: &str, group: Option<&str>) -> Result<Vec<Document>>;
-    /// The first few of a group, by key.
-    fn first_documents(&self, kind: &str, group: &str, most: u32) -> Result<Vec<Document>>;
+    fn documents(&self, kind: &str, which: Which<'_>) -> Result<Vec<Document>>;
     fn document_groups(&self, kind: &str) -> Result<Vec<String>>;
     fn document_kinds(&self) -> Result<Vec<String>>;
 
@@ -174,4 +171,29 @@ pub struct Document {
     pub group: String,
     pub version: u64,
     pub body: String,
+}
+
+/// Some of the documents of one kind.
+#[derive(Clone, Copy, Debug)]
+pub enum Which<'a> {
+    /// Oldest first.
+    All,
+    /// Oldest first.
+    Group(&'a str),
+    /// By key.
+    First {
+        group: &'a str,
+        most: u32,
+    },
+    /// Newest first.
+    Newest {
+        group: &'a str,
+        most: u32,
+    },
+    /// A page of them all, by key.
+    After {
+        key: &'a str,
+        most: u32,
+    },
+    Named(&'a [&'a str]),
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use troth_ledger::{
     Append, Blob, Document, Error, Head, Postgres, PostgresSettings, RunEntry, RunFilter, Sqlite,
-    Store, chain::Fault,
+    Store, Which, chain::Fault,
 };
 use troth_machine::{Event, Principal, Question, Record, Source, Status};
 use troth_plan::value::into_map;
@@ -263,18 +263,24 @@ fn a_document_is_replaced_only_by_whoever_read_it_last(open: Open<'_>) {
             .map(put),
         [true, false, true, true, false, false]
     );
-    let keys = |group| {
-        store
-            .documents("kind", group)
-            .unwrap()
-            .into_iter()
-            .map(|document| document.key)
-            .collect::<String>()
-    };
-    assert_eq!(
-        [keys(None), keys(Some("g")), store.document_kinds().unwrap().concat()],
-        ["za", "a", "kind"]
-    );
+    assert!([("m", "g", 0), ("b", "g", 0)].into_iter().all(put));
+    for (which, keys) in [
+        (Which::All, "zamb"),
+        (Which::Group("g"), "amb"),
+        (Which::First { group: "g", most: 2 }, "ab"),
+        (Which::Newest { group: "g", most: 2 }, "bm"),
+        (Which::After { key: "a", most: 2 }, "bm"),
+        (Which::Named(&["n", "z", "\0"]), "z"),
+        (Which::Named(&[]), ""),
+    ] {
+        let found = store.documents("kind", which).unwrap();
+        assert_eq!(
+            String::from_iter(found.into_iter().map(|document| document.key)),
+            keys,
+            "{which:?}"
+        );
+    }
+    assert_eq!(store.document_kinds().unwrap(), ["kind"]);
     assert_eq!(store.document("kind", "z").unwrap().unwrap().version, 2);
 }
 

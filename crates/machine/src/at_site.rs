@@ -115,6 +115,14 @@ impl Run {
             .map_or((&[], 0), |history| (&history.agent.messages, history.agent.messages_heard))
     }
 
+    /// What people have said, and no agent has been given yet.
+    pub fn unheard(&self) -> impl Iterator<Item = &Message> {
+        let agents = self.strands.values().map(|strand| &strand.history.agent);
+        self.messages
+            .iter()
+            .chain(agents.flat_map(|agent| agent.messages.iter().skip(agent.messages_heard)))
+    }
+
     /// The returns that the agent at `site` has had accepted.
     pub fn submitted(&self, site: &Site) -> Option<&Map> {
         self.history(site)?.agent.submitted.as_ref()

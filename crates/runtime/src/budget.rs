@@ -9,7 +9,7 @@ use troth_plan::{Budget, RunId, duration};
 
 use crate::{
     Ledger, Result,
-    stored::{Storable, Stored},
+    stored::{Storable, Stored, Which},
 };
 
 /// A budget's period is counted in this many parts, which bounds the document.
@@ -87,8 +87,16 @@ pub(crate) fn note_unknown_cost(ledger: &Ledger, run: &Run) -> Result<()> {
     }
 }
 
-pub fn runs_of_unknown_cost(ledger: &Ledger) -> Result<HashSet<RunId>> {
-    Ok(Stored::<UnknownCost>::all(ledger, None)?.into_iter().map(|each| each.key.into()).collect())
+/// Those among `runs` whose cost is not known.
+pub fn of_unknown_cost<'r>(
+    ledger: &Ledger,
+    runs: impl IntoIterator<Item = &'r RunId>,
+) -> Result<HashSet<RunId>> {
+    let keys = Vec::from_iter(runs.into_iter().map(RunId::as_str));
+    Ok(Stored::<UnknownCost>::some(ledger, Which::Named(&keys))?
+        .into_iter()
+        .map(|each| each.key.into())
+        .collect())
 }
 
 pub fn forget_unknown_cost(ledger: &Ledger, run: &RunId) -> Result<()> {

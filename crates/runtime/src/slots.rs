@@ -14,7 +14,7 @@ use troth_plan::{RunId, suggest};
 
 use crate::{
     Ledger, Lock, Result,
-    stored::{Storable, Stored},
+    stored::{Storable, Stored, Which},
 };
 
 /// A run that leaves a free slot untaken for this long has nobody to drive it, and may be passed.
@@ -119,7 +119,11 @@ pub(crate) fn is_next(ledger: &Ledger, run: &Run, room: usize) -> Result<bool> {
 pub fn due(ledger: &Ledger) -> Result<Vec<RunId>> {
     let mut due = Vec::new();
     for file in ledger.store.document_groups(Place::KIND)? {
-        let Some(first) = Stored::<Place>::first(ledger, &file, 1)?.pop() else { continue };
+        let Some(first) =
+            Stored::<Place>::some(ledger, Which::First { group: &file, most: 1 })?.pop()
+        else {
+            continue;
+        };
         if let free @ 1.. = free_slots(ledger, &first.value)? {
             due.extend(first_in_line(
                 ledger,
@@ -141,7 +145,8 @@ fn first_in_line(
     until: Option<&String>,
 ) -> Result<Vec<(Stored<Place>, bool)>> {
     let (mut line, mut left, now) = (Vec::new(), free, Timestamp::now());
-    for mut place in Stored::<Place>::first(ledger, file, free.saturating_add(MOST_PASSED))? {
+    let most = free.saturating_add(MOST_PASSED).try_into().unwrap_or(u32::MAX);
+    for mut place in Stored::<Place>::some(ledger, Which::First { group: file, most })? {
         if left == 0 || until.is_some_and(|until| place.key >= *until) {
             break;
         }

@@ -115,11 +115,13 @@ impl Service {
                 awake_since = now - GRACE;
             }
             let is_tick = pace.is_tick();
-            let mut done =
-                if is_tick { Ok(()) } else { self.start_accepted().and(self.give_out_slots()) };
-            if is_tick && pace.must_look(self) {
-                let began = thread_time();
-                done = self.start_accepted().and(self.give_out_slots());
+            let (began, must_look) = (thread_time(), is_tick && pace.must_look(self));
+            let mut done = if must_look || !is_tick {
+                self.start_accepted().and(self.give_out_slots())
+            } else {
+                Ok(())
+            };
+            if must_look {
                 let next_slot = self.fire_due(&mut watch, awake_since);
                 let next_poll = self.poll_due();
                 done = done.and(self.wake_runs(&mut not_ours));

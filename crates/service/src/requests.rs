@@ -19,7 +19,7 @@ use troth_engine::{
     work::{self, Cleaned, Cleaning, Merged},
 };
 use troth_gate::Secrets;
-use troth_machine::{Run, Status};
+use troth_machine::Run;
 use troth_plan::{Map, RunId, Value, bind_arguments, digest, suggest, value};
 use troth_runtime::{Origin, path_text};
 use troth_sys::Bounds;
@@ -124,16 +124,11 @@ impl Service {
         Ok(Some(verdict))
     }
 
-    /// For a page that is looked at again and again. Of each kind of end, only the newest `most` runs are described.
+    /// For a page that is looked at again and again. It lists only the newest `most` runs of each group.
     pub fn morning(&self, since: Timestamp, most: usize) -> Result<Morning> {
         self.entries.lock().retain(|_, (at, _)| at.elapsed() < ENTRY_LASTS);
-        let mut seen = HashMap::new();
-        morning::gather(self.ledger(), since, |summary| {
+        morning::gather(self.ledger(), since, most, |summary| {
             let (run, is_final) = (summary.run.clone(), summary.status.is_final());
-            let kind = (is_final, summary.status == Status::Completed, summary.interrupted);
-            if *seen.entry(kind).and_modify(|count| *count += 1).or_insert(1) > most {
-                return Ok(summary.into());
-            }
             if let Some((_, entry)) = self.entries.lock().get(&run) {
                 return Ok(entry.clone());
             }
@@ -262,7 +257,7 @@ impl Service {
     }
 
     pub fn triggers(&self) -> Result<Vec<triggers::Report>> {
-        self.listeners().iter().map(|listener| listener.report(self.ledger())).collect()
+        self.listeners().iter().map(|listener| listener.report(self.ledger(), u32::MAX)).collect()
     }
 
     pub fn answer(&self, user: &str, reply: &Reply) -> Result<Answered> {

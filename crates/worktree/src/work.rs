@@ -1,9 +1,12 @@
 //! What a run has changed, and whether that is still needed.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use troth_machine::{Run, Status, Worktree};
 use troth_plan::limits::MIB;
 use troth_sys::git::Git;
@@ -30,8 +33,8 @@ pub struct Work<'r> {
     pub(crate) edited_submodules: Vec<String>,
 }
 
-/// The JSON keys here, and in the type below, are a promise.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+/// A stored format, whose JSON keys are also a promise, as are those of the type below.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Changes {
     pub base: String,
     pub branch: Option<String>,
@@ -42,7 +45,7 @@ pub struct Changes {
     pub edited_submodules: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FileChange {
     pub path: String,
     /// In lines, which a binary file has none of.
@@ -51,10 +54,18 @@ pub struct FileChange {
 }
 
 impl Changes {
-    pub fn none(run: &Run) -> Self {
-        let base = run.start.places.worktree.as_ref().map(|worktree| worktree.commit.clone());
-        Self { base: base.unwrap_or_default(), ..Self::default() }
+    /// Of a run that has no work left: what was merged before that was removed, or else nothing.
+    pub fn without_work(run: &Run) -> Self {
+        let Some(worktree) = &run.start.places.worktree else { return Self::default() };
+        let merged = fs::read(merged_record(worktree))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        merged.unwrap_or_else(|| Self { base: worktree.commit.clone(), ..Self::default() })
     }
+}
+
+fn merged_record(worktree: &Worktree) -> PathBuf {
+    Path::new(&worktree.path).with_file_name("merged.json")
 }
 
 impl<'r> Work<'r> {
@@ -160,6 +171,15 @@ impl<'r> Work<'r> {
 
     /// Whatever it holds. A worktree that a retry has taken over must not be `with_worktree`.
     pub fn remove(self, with_worktree: bool) -> Result<(), String> {
+        if let Some(changes) = self.changes().ok().filter(|changes| with_worktree && changes.merged)
+        {
+            // Only for showing, and the run's folder may be gone.
+            _ = fs::write(
+                merged_record(self.worktree),
+                serde_json::json!(Changes { branch: None, uncommitted: false, ..changes })
+                    .to_string(),
+            );
+        }
         match &self.branch {
             _ if with_worktree => discard(self.run, self.worktree)
                 .and_then(|()| snapshots::drop_refs(self.run, &self.aside()))?,

@@ -5,7 +5,7 @@ mod client;
 mod leases;
 mod parameter;
 mod schema;
-mod variables;
+pub mod variables;
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
@@ -20,7 +20,7 @@ use self::{
 };
 use crate::{
     Append, Document, Error, Head, Lock, OpenQuestion, Result, Row, RunEntry, RunFilter,
-    SharedFiles, Store,
+    SharedFiles, Store, Which,
 };
 
 pub struct Postgres {
@@ -287,23 +287,28 @@ impl Store for Postgres {
             .pop())
     }
 
-    fn documents(&self, kind: &str, group: Option<&str>) -> Result<Vec<Document>> {
-        match group {
-            Some(group) => self.select(
-                &format!(r#"{SELECT_DOCUMENTS} AND "group" = $2 ORDER BY position"#),
-                &[&kind, &plain(group)],
-                document,
-            ),
-            None => {
-                self.select(&format!("{SELECT_DOCUMENTS} ORDER BY position"), &[&kind], document)
+    fn documents(&self, kind: &str, which: Which<'_>) -> Result<Vec<Document>> {
+        let select = |rest: &str, values: &Parameters<'_>| {
+            self.select(&format!("{SELECT_DOCUMENTS} {rest}"), values, document)
+        };
+        let some = |rest, text, most: u32| select(rest, &[&kind, &plain(text), &i64::from(most)]);
+        match which {
+            Which::All => select("ORDER BY position", &[&kind]),
+            Which::Group(group) => {
+                select(r#"AND "group" = $2 ORDER BY position"#, &[&kind, &plain(group)])
             }
+            Which::First { group, most } => {
+                some(r#"AND "group" = $2 ORDER BY key COLLATE "C" LIMIT $3"#, group, most)
+            }
+            Which::Newest { group, most } => {
+                some(r#"AND "group" = $2 ORDER BY position DESC LIMIT $3"#, group, most)
+            }
+            Which::After { key, most } => some("AND key > $2 ORDER BY key LIMIT $3", key, most),
+            Which::Named(keys) => select(
+                "AND key = ANY($2)",
+                &[&kind, &Vec::from_iter(keys.iter().copied().map(plain))],
+            ),
         }
-    }
-
-    fn first_documents(&self, kind: &str, group: &str, most: u32) -> Result<Vec<Document>> {
-        let select =
-            format!(r#"{SELECT_DOCUMENTS} AND "group" = $2 ORDER BY key COLLATE "C" LIMIT $3"#);
-        self.select(&select, &[&kind, &plain(group), &i64::from(most)], document)
     }
 
     fn document_groups(&self, kind: &str) -> Result<Vec<String>> {

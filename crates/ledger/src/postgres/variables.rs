@@ -27,10 +27,8 @@ const VARIABLES: [(&str, &str); 17] = [
     ("PGLOADBALANCEHOSTS", "load_balance_hosts"),
 ];
 
-pub(super) fn complete(
-    url: &str,
-    environment: impl Fn(&str) -> Option<String>,
-) -> Result<String, String> {
+/// The URL with each of its parts, and each of the variables, as a key.
+pub fn complete(url: &str, environment: impl Fn(&str) -> Option<String>) -> Result<String, String> {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     // A password may hold `@` and `?`, and so may a key's value.
     let authority = rest.split('/').next().unwrap_or_default();
@@ -114,15 +112,15 @@ pub(super) fn password(file: &Path, config: &Config) -> Option<String> {
     };
     let port = config.get_ports().first().unwrap_or(&5432).to_string();
     let wanted = [host, &port, config.get_dbname().unwrap_or(user), user];
+    password_in(&fs::read_to_string(file).ok()?, wanted)
+}
+
+/// Of the first line that fits a host, port, database and user.
+pub fn password_in(lines: &str, wanted: [&str; 4]) -> Option<String> {
     let fits = |fields: &Vec<String>| {
         fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted)
     };
-    fs::read_to_string(file)
-        .ok()?
-        .lines()
-        .map(fields)
-        .filter(fits)
-        .find_map(|fields| fields.into_iter().nth(4))
+    lines.lines().map(fields).filter(fits).find_map(|fields| fields.into_iter().nth(4))
 }
 
 fn fields(line: &str) -> Vec<String> {

@@ -22,6 +22,7 @@ use troth_sys::lock::Locks;
 use self::files::Files;
 use crate::{
     Append, Document, Error, Head, Lock, OpenQuestion, Result, Row, RunEntry, RunFilter, Store,
+    Which,
 };
 
 pub struct Sqlite {
@@ -275,21 +276,35 @@ impl Store for Sqlite {
         Ok(self.select(sql, [kind, key], document)?.pop())
     }
 
-    fn documents(&self, kind: &str, group: Option<&str>) -> Result<Vec<Document>> {
-        let select = "SELECT key, grouping, version, body FROM documents WHERE kind = ?1";
-        match group {
-            Some(group) => self.select(
-                &format!("{select} AND grouping = ?2 ORDER BY rowid"),
-                [kind, group],
+    fn documents(&self, kind: &str, which: Which<'_>) -> Result<Vec<Document>> {
+        let select = |rest: &str, values: &[&dyn ToSql]| {
+            self.select(
+                &format!("SELECT key, grouping, version, body FROM documents {rest}"),
+                values,
                 document,
+            )
+        };
+        match which {
+            Which::All => select("WHERE kind = ? ORDER BY rowid", params![kind]),
+            Which::Group(group) => {
+                select("WHERE kind = ? AND grouping = ? ORDER BY rowid", params![kind, group])
+            }
+            Which::First { group, most } => select(
+                "INDEXED BY documents_by_group WHERE kind = ? AND grouping = ? ORDER BY key LIMIT ?",
+                params![kind, group, most],
             ),
-            None => self.select(&format!("{select} ORDER BY rowid"), [kind], document),
+            Which::Newest { group, most } => select(
+                "WHERE kind = ? AND grouping = ? ORDER BY rowid DESC LIMIT ?",
+                params![kind, group, most],
+            ),
+            Which::After { key, most } => {
+                select("WHERE kind = ? AND key > ? ORDER BY key LIMIT ?", params![kind, key, most])
+            }
+            Which::Named(keys) => select(
+                "WHERE kind = ? AND key IN (SELECT value FROM json_each(?))",
+                params![kind, serde_json::json!(keys).to_string()],
+            ),
         }
-    }
-
-    fn first_documents(&self, kind: &str, group: &str, most: u32) -> Result<Vec<Document>> {
-        let select = "SELECT key, grouping, version, body FROM documents INDEXED BY documents_by_group WHERE kind = ? AND grouping = ? ORDER BY key LIMIT ?";
-        self.select(select, rusqlite::params![kind, group, most], document)
     }
 
     fn document_groups(&self, kind: &str) -> Result<Vec<String>> {

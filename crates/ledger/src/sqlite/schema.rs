@@ -62,6 +62,9 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE INDEX documents_by_group ON documents (kind, grouping);
 "];
 
+/// The system caches the file too, so each connection keeps only 1 MiB of it.
+const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA cache_size = -1024";
+
 /// A second connection, to a ledger that is open already.
 pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
     let mut connection = Connection::open_with_flags(
@@ -69,7 +72,7 @@ pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
         OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_CREATE),
     )?;
     connection.busy_handler(Some(try_again))?;
-    connection.execute_batch("PRAGMA synchronous = FULL").map(|()| connection)
+    connection.execute_batch(SETTINGS).map(|()| connection)
 }
 
 pub(super) fn open(path: &Path) -> Result<Connection> {
@@ -84,7 +87,8 @@ pub(super) fn open(path: &Path) -> Result<Connection> {
             // An empty file has nothing to roll back to, and a journal on disk would cost three waits.
             connection.execute_batch("PRAGMA journal_mode = MEMORY")?;
         }
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+        connection.execute_batch("PRAGMA journal_mode = WAL")?;
+        connection.execute_batch(SETTINGS)?;
         if !missing.is_empty() {
             let transaction = connection.transaction()?;
             missing.iter().try_for_each(|migration| transaction.execute_batch(migration))?;

@@ -49,6 +49,7 @@ pub(super) fn page(request: &Request) -> Outcome {
         h2 { (count(made.changes.files.len(), "file")) }
         @for path in &made.changes.edited_submodules { p.problem { "The work in " code { (path) } ", a repository of its own, is in no diff." } }
         @if made.changes.files.is_empty() { (empty("It changed nothing, or its work has been removed.")) }
+        @else if made.diff.is_empty() { (empty("Its work is merged, and its worktree has been removed.")) }
         (files(&made))
     };
     Ok(Page::new(Section::Runs, format!("Changes of {id}")).render(request, body))

@@ -84,7 +84,7 @@ pub(super) fn moments(all: &[Moment], most: usize) -> Markup {
                             @match first.voice.as_str() {
                                 "agent" | "prompt" | "thinking" => p.text { (plain(&text)) },
                                 _ if is_ruling => code.text { (plain(&text)) },
-                                _ => (block(&text)),
+                                _ => { small.quiet { (first.step) } (block(&text)) },
                             }
                         }
                     }

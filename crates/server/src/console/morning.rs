@@ -2,13 +2,14 @@
 
 use maud::{Markup, html};
 use troth_analysis::words::cost;
+use troth_engine::lists::Job;
 use troth_plan::{suggest::count, value};
-use troth_service::morning::{self, Entry, Morning};
+use troth_service::morning::{self, Entry, Group, Morning};
 
 use super::{
     changes, inbox,
     layout::{Page, Section},
-    parts::{address, badge, message, plain, run_link, status, table, time, values, waiting},
+    parts::{address, badge, job, message, plain, run_link, status, table, time, values, waiting},
     workflow,
 };
 use crate::http::{Outcome, Request};
@@ -18,9 +19,9 @@ const MOST_SHOWN: usize = 12;
 pub(super) fn page(request: &Request) -> Outcome {
     let since = request.moment("since")?.unwrap_or_else(morning::last_night);
     let night = request.service().morning(since, MOST_SHOWN)?;
-    let Morning { needs_you, finished, failed, in_progress, .. } = &night;
+    let needs_you = &night.needs_you;
     let section =
-        |id, title, entries: &[Entry], filter| entries_section(request, id, title, entries, filter);
+        |id, title, group, filter| group_section(request, id, title, &night, group, filter);
     let body = html! {
         div.heading #title {
             h1 { "Morning report" }
@@ -33,10 +34,18 @@ pub(super) fn page(request: &Request) -> Outcome {
             p.notice #unapplied { a href="/decisions" { (count(needs_you.unapplied_decisions, "answered decision")) } " not applied yet." }
         }
         @if !needs_you.deliveries.is_empty() { section #deliveries { h2 { "Deliveries that started no run" } (workflow::deliveries(&needs_you.deliveries)) } }
-        (section("interrupted", "Interrupted", &needs_you.interrupted, "status=running")?)
-        (section("failed", "Failed", failed, "status=failed")?)
-        (section("finished", "Finished", finished, "status=completed")?)
-        (section("progress", "In progress", in_progress, "")?)
+        (section("interrupted", "Interrupted", Group::Interrupted, "status=running")?)
+        (section("failed", "Failed", Group::Failed, "status=failed")?)
+        (section("finished", "Finished", Group::Finished, "status=completed")?)
+        (section("progress", "In progress", Group::InProgress, "")?)
+        @if !night.skipped_slots.is_empty() {
+            section #skipped {
+                h2 { "Schedules that skipped their latest slot" }
+                (table(["Slot", "Why"], night.skipped_slots.iter().map(|each| {
+                    [html! { (time(each.slot)) small.quiet.text { (each.file) } }, message(each.skipped.as_deref().unwrap_or_default())]
+                })))
+            }
+        }
         section #cost {
             @if night.cost.is_empty() {
                 p.empty { "Nothing has run in that time. Start a run from " a href="/workflows" { "Workflows" } "." }
@@ -59,31 +68,29 @@ fn figures(night: &Morning) -> Markup {
         night.cost.iter().all(|each| each.cost_known),
     );
     let figures = [
-        (
-            "Need you",
-            (night.needs_you.questions.len() + night.needs_you.interrupted.len()).to_string(),
-            "needs",
-        ),
-        ("Failed", night.failed.len().to_string(), "failed"),
-        ("Finished", night.finished.len().to_string(), "finished"),
+        ("Need you", night.count_needs().to_string(), "needs"),
+        ("Failed", night.count(Group::Failed).to_string(), "failed"),
+        ("Finished", night.count(Group::Finished).to_string(), "finished"),
         ("Cost", spent, "cost"),
     ];
     html! { dl.figures #figures { @for (name, figure, part) in figures { div.card { dt { (name) } dd { a href={ "#" (part) } { (figure) } } } } } }
 }
 
-fn entries_section(
+fn group_section(
     request: &Request,
     id: &str,
     title: &str,
-    entries: &[Entry],
+    night: &Morning,
+    group: Group,
     filter: &str,
 ) -> Outcome<Markup> {
+    let (entries, all) = (night.entries(group), night.count(group));
     Ok(html! {
         @if !entries.is_empty() {
             section id=(id) {
                 h2 { (title) }
                 @for each in entries.iter().rev().take(MOST_SHOWN) { (entry(request, each)?) }
-                @if entries.len() > MOST_SHOWN { p { a href={ "/runs?" (filter) } { (count(entries.len() - MOST_SHOWN, "earlier run")) } } }
+                @if all > MOST_SHOWN { p { a href={ "/runs?" (filter) } { (count(all - MOST_SHOWN, "earlier run")) } } }
             }
         }
     })
@@ -91,18 +98,12 @@ fn entries_section(
 
 fn entry(request: &Request, entry: &Entry) -> Outcome<Markup> {
     let run = &entry.summary;
-    let about = entry
-        .inputs
-        .values()
-        .filter_map(|each| each.as_str())
-        .find_map(|text| text.trim().lines().next());
     Ok(html! {
         article.card {
             p.origin {
                 (status(run.status, run.interrupted))
                 a href=(address("runs", &run.run)) { strong { (run.workflow) } }
-                @if let Some(key) = &entry.key { code { (value::clip(key, 40)) } }
-                @if let Some(about) = about { span.text { (value::clip(about, 80)) } }
+                (job(&Job { key: entry.key.clone(), title: entry.title.clone() }))
                 span.actions.quiet {
                     @if let Some(verdict) = request.service().verdict(run)? { span { "audit " (badge(verdict)) } }
                     (time(run.started_at)) span { (cost(run.cost_usd, run.cost_known)) }

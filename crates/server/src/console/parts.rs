@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
+use troth_engine::lists::Job;
 use troth_machine::{Status, WaitingFor};
 use troth_plan::{Declaration, Definition, Map, Type, Value, value};
 
@@ -68,6 +69,13 @@ pub(super) fn time(at: Timestamp) -> Markup {
 /// One of Troth's own messages, which put names in backticks.
 pub(super) fn message(text: &str) -> Markup {
     html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+pub(super) fn job(Job { key, title }: &Job) -> Markup {
+    html! {
+        @if let Some(key) = key { code { (value::clip(key, 40)) } " " }
+        @if let Some(title) = title { span.text { (title) } }
+    }
 }
 
 pub(super) fn empty(text: &str) -> Markup {

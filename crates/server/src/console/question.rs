@@ -16,7 +16,7 @@ use super::{
     evidence, go_back, go_to,
     layout::{Page, Section},
     live, markdown,
-    parts::{address, badge, block, diff, field, form, message, run_link, time},
+    parts::{address, badge, block, diff, field, form, job, message, run_link, time},
 };
 use crate::http::{Outcome, Problem, Request};
 
@@ -48,6 +48,7 @@ pub(super) fn card(request: &Request, question: &QuestionReport, replaces: &str)
         article.card.question id={ "question-" (id) } data-address=(address("questions", id)) {
             p.origin {
                 (badge(kind)) strong { (question.workflow) }
+                @if let Some(run) = &question.run { (job(&lists::job(request.ledger(), run))) }
                 @match &question.run { Some(run) => (run_link(run)), None => a.id href=(address("decisions", id)) { (id) }, }
                 @if let Some(step) = &question.step { span.quiet { (step) } }
             }

@@ -72,6 +72,9 @@ pub(super) fn page(request: &Request) -> Outcome {
         (said(request, &run, &story))
         @for child in &below { (said(request, child, &troth_engine::timeline::of(ledger, &child.id)?)) }
         @if has_agents && !report.status.is_final() { section #tell { (tell_box(request, id)) } }
+        div #unheard {
+            @for each in below.iter().chain([&run]).flat_map(Run::unheard) { p.notice.text { "No agent has heard " (each.by) " yet: " (each.text) } }
+        }
         section #steps { h2 { "Timeline" } (timeline::steps(request, &run, &story)) }
         section #path { h2 { "Path" } (graph(&run.definition, Some(Trail { visits: &story.activities, status: report.status }), &[])) }
         @if let Some(audit) = &audit { section #audit { (evidence::audit(request, audit, report.status)) } }
@@ -130,7 +133,7 @@ fn said(request: &Request, run: &Run, story: &troth_engine::timeline::Timeline) 
 fn tell_box(request: &Request, run: &str) -> Markup {
     let fields = html! {
         label for="message" { "Tell the agent" }
-        div.beside { textarea #message name="message" rows="1" required {} button data-done="It has been sent." { "Send" } }
+        div.beside { textarea #message name="message" rows="1" required {} button data-done="It is recorded." { "Send" } }
     };
     form(request, &(address("runs", run) + "/tell"), fields)
 }

@@ -85,7 +85,7 @@ pub(super) fn changes(request: &Request, all: &[Change]) -> Markup {
     section(request, "variables", "Variables", all, ["Set by", "Values", "~When"], |change| {
         [
             html! { (change.by.as_deref().unwrap_or("the start")) },
-            values(&change.values),
+            html! { (values(&change.values)) @if !change.appends.is_empty() { small.quiet { "Only the new items of " (change.appends.join(", ")) } } },
             time(change.at),
         ]
     })
@@ -102,7 +102,7 @@ pub(super) fn rulings(request: &Request, all: &[Ruling]) -> Markup {
             [
                 html! { (ruling.capability) " " span.quiet { "at " (ruling.site.label()) } div { (any_value(&ruling.args.clone().into())) } },
                 html! { (badge(ruling.word())) @if let Some(reason) = ruling.denial.as_ref().or(ruling.error.as_ref()) { small.text { (value::clip(&plain(reason), 600)) } } },
-                html! { (ruling.principal) },
+                html! { span title=(ruling.principal) { (ruling.by) } },
                 html! { (ruling.policies.join(", ")) },
             ]
         },

@@ -23,6 +23,7 @@ use crate::http::{Outcome, Request};
 
 const CHARTED_RUNS: u32 = 60;
 const LISTED: usize = 10;
+const DELIVERIES_LISTED: u32 = 20;
 
 pub(super) fn page(request: &Request) -> Outcome {
     let (id, workflow) = (request.parameter("workflow"), request.workflow()?);
@@ -55,12 +56,12 @@ pub(super) fn page(request: &Request) -> Outcome {
             @if !exposed.is_empty() { p.quiet { "Untrusted text takes the way that is marked in red." } }
             (graph(&workflow.definition, None, &exposed))
         }
-        @if let Some(listener) = Listener::of(&workflow) { section #triggers { (triggers(&listener.report(request.ledger())?)) } }
+        @if let Some(listener) = Listener::of(&workflow) { section #triggers { (triggers(&listener.report(request.ledger(), DELIVERIES_LISTED)?)) } }
         @if let Some(report) = schedules::report(request.ledger(), &workflow)? { section #schedule { (schedule(request, id, &report)) } }
         section #history {
             h2 { "Runs" }
             @if !ended.is_empty() { (trends(&ended)) }
-            @if history.is_empty() { (empty("It has not run yet.")) } @else { (runs::list(history.get(..LISTED).unwrap_or(&history))) }
+            @if history.is_empty() { (empty("It has not run yet.")) } @else { (runs::list(request, history.get(..LISTED).unwrap_or(&history))) }
         }
         section #contracts { h2 { "Contracts" } (table(["Activity", "Reads", "Writes"], plan.activities.values().map(contract))) }
     };
@@ -94,7 +95,7 @@ pub(super) fn deliveries(all: &[Delivery]) -> Markup {
             html! { (badge(each.outcome)) " " @if let Some(run) = &each.run { (run_link(run)) } small.text { (message(each.reason.as_deref().unwrap_or_default())) } },
         ]
     };
-    table(["Delivery", "Outcome"], all.iter().take(2 * LISTED).map(row))
+    table(["Delivery", "Outcome"], all.iter().take(DELIVERIES_LISTED as usize).map(row))
 }
 
 fn found(workflow: &Workflow) -> Markup {

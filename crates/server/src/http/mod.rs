@@ -34,6 +34,8 @@ pub(crate) use self::{
 use crate::console;
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7878";
+/// Longer than an open page's pause between requests.
+const SPARE_THREADS_LAST: Duration = Duration::from_secs(3);
 const LAST_REPLIES: Duration = Duration::from_millis(50);
 
 pub struct Settings {
@@ -116,6 +118,7 @@ impl Server {
         let failed = |cause| Error::Setup(format!("cannot serve HTTP: {cause}"));
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
+            .thread_keep_alive(SPARE_THREADS_LAST)
             .enable_all()
             .build()
             .map_err(failed)?;

@@ -70,7 +70,7 @@ impl Operation {
             self.route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let parameter = |(name, place): (&str, &str)| {
             let schema = match name {
-                "limit" | "from" | "number" => replies.subschema_for::<u32>(),
+                "limit" | "offset" | "from" | "number" => replies.subschema_for::<u32>(),
                 "status" => replies.subschema_for::<Status>(),
                 _ => replies.subschema_for::<String>(),
             };

@@ -7,7 +7,7 @@ use troth_engine::{Error, Ledger, Result};
 use troth_plan::{Map, RunId, digest::sha256};
 use troth_runtime::{
     random_id,
-    stored::{Storable, Stored},
+    stored::{Storable, Stored, Which},
 };
 
 const PENDING: &str = "pending";
@@ -141,8 +141,8 @@ pub(super) fn pending(ledger: &Ledger) -> Result<Vec<Stored<Claim>>> {
 }
 
 /// Newest first.
-pub(super) fn of(ledger: &Ledger, owner: &str) -> Result<Vec<Delivery>> {
-    let claims = Stored::<Claim>::all(ledger, Some(owner))?
+pub(super) fn of(ledger: &Ledger, owner: &str, most: u32) -> Result<Vec<Delivery>> {
+    let claims = Stored::<Claim>::some(ledger, Which::Newest { group: owner, most })?
         .into_iter()
         .chain(pending(ledger)?)
         .filter(|claim| claim.value.owner == owner);
@@ -150,6 +150,7 @@ pub(super) fn of(ledger: &Ledger, owner: &str) -> Result<Vec<Delivery>> {
         Stored::<Miss>::all(ledger, Some(owner))?.into_iter().map(|miss| miss.value.delivery);
     let mut all = Vec::from_iter(claims.map(|claim| claim.value.delivery).chain(misses));
     all.sort_by_key(|delivery| std::cmp::Reverse(delivery.at));
+    all.truncate(most as usize);
     Ok(all)
 }
 
@@ -171,11 +172,9 @@ pub(crate) fn forget_old(ledger: &Ledger, now: Timestamp) -> Result<()> {
     let is_old = |Delivery { key, outcome, at, .. }: &Delivery| {
         key.is_none() && *outcome != Outcome::Accepted && now.duration_since(*at) > REMEMBERED_FOR
     };
-    let claims = Stored::<Claim>::all(ledger, None)?;
-    claims
-        .into_iter()
-        .filter(|claim| is_old(&claim.value.delivery))
-        .try_for_each(|claim| claim.remove(ledger))
+    Stored::<Claim>::each(ledger, |claim| {
+        if is_old(&claim.value.delivery) { claim.remove(ledger) } else { Ok(()) }
+    })
 }
 
 /// Gives the delivery that had the key.

@@ -78,7 +78,8 @@ impl Listener {
         (!workflow.definition.plan.triggers.is_empty()).then(listener)
     }
 
-    pub fn report(&self, ledger: &Ledger) -> Result<Report> {
+    /// With the newest `most` deliveries.
+    pub fn report(&self, ledger: &Ledger, most: u32) -> Result<Report> {
         let describe = |trigger: &Trigger| {
             let source = match &trigger.source {
                 Feed::Webhook { name, scheme, .. } => format!("POST /hooks/{name} ({scheme})"),
@@ -95,7 +96,7 @@ impl Listener {
         Ok(Report {
             workflow: self.definition.plan.name.clone(),
             triggers: self.triggers().map(describe).collect::<Result<_>>()?,
-            deliveries: deliveries::of(ledger, &self.owner())?,
+            deliveries: deliveries::of(ledger, &self.owner(), most)?,
         })
     }
 

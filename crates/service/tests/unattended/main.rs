@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod morning;
 mod schedules;
 mod serving;
 mod slots;

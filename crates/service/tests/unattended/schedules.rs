@@ -5,6 +5,7 @@ use std::{thread, time::Duration};
 use jiff::Timestamp;
 use troth_analysis::Workflow;
 use troth_engine::{lists::RunFilter, schedules};
+use troth_service::morning;
 
 use crate::{
     serving::{runs, serve},
@@ -111,6 +112,11 @@ fn a_broken_workflow_s_slots_are_recorded_as_skipped() {
     let project = every_second("", "{ id: wrong, assert: missing }");
     let _server = serve(&project);
     eventually("a slot is skipped", || skipped(&project).contains("could not start"));
+    let reported = || morning::since(&project.ledger(), Timestamp::MIN).unwrap().skipped_slots;
+    assert_has(reported()[0].skipped.clone().unwrap(), "could not start");
+    let workflow = Workflow::open(&project.root.join(FLOW)).unwrap();
+    schedules::set_pause(&project.ledger(), &workflow, Some(USER)).unwrap();
+    assert!(reported().is_empty());
 }
 
 #[test]
@@ -184,7 +190,12 @@ fn old_slots_and_old_deliveries_with_no_key_are_dropped() {
     }
     let _server = serve(&project);
     let keys = |kind| {
-        store.documents(kind, None).unwrap().into_iter().map(|each| each.key).collect::<Vec<_>>()
+        store
+            .documents(kind, troth_runtime::stored::Which::All)
+            .unwrap()
+            .into_iter()
+            .map(|each| each.key)
+            .collect::<Vec<_>>()
     };
     eventually("the tidying", || keys("trigger key") == ["keyed", "new"]);
     assert_eq!(keys("slot"), (30..130).map(|n| n.to_string()).collect::<Vec<_>>());

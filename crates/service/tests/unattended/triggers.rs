@@ -29,7 +29,7 @@ fn listener(project: &Project) -> Listener {
 }
 
 fn report(project: &Project) -> Value {
-    json!(listener(project).report(&project.ledger()).unwrap())
+    json!(listener(project).report(&project.ledger(), u32::MAX).unwrap())
 }
 
 fn poll_again(project: &Project) {

@@ -9,7 +9,7 @@ use troth_engine::{
     follow::{Follower, News},
     lists,
     lists::RunFilter,
-    work,
+    retries, work,
 };
 use troth_machine::Status;
 use troth_plan::{RunId, value};
@@ -84,10 +84,15 @@ impl Show {
     pub(super) fn run(self, console: Console) -> Result<Exit> {
         let ledger = &engine()?.runtime.ledger;
         let run = ledger.run(&ledger.resolve(&self.run)?)?;
-        let (report, changes) = (report::of(ledger, &run)?, work::changes(ledger, &run));
+        let (mut report, changes) = (report::of(ledger, &run)?, work::changes(ledger, &run));
+        let heir = retries::heir(ledger, &run.id)?;
+        report.continue_with.take_if(|_| heir.is_some());
         let mut document = value::into_map(json!(report));
         document.insert("changes".into(), json!(changes));
-        console.answer(&document, |_| render::run::details(&report, changes.as_ref()))?;
+        document.insert("retried_as".into(), json!(heir));
+        console.answer(&document, |_| {
+            render::run::details(&report, changes.as_ref(), heir.as_ref())
+        })?;
         Ok(Exit::Success)
     }
 }

@@ -60,8 +60,10 @@ impl Triggers {
                 .map_err(|fault| Error::Usage(format!("in `{}`, {fault}", file.display())))?;
             return try_out(console, ledger, &listeners, &payload, &self.event_type);
         }
-        let reports =
-            listeners.iter().map(|listener| listener.report(ledger)).collect::<Result<Vec<_>>>()?;
+        let reports = listeners
+            .iter()
+            .map(|listener| listener.report(ledger, u32::MAX))
+            .collect::<Result<Vec<_>>>()?;
         console.answer(&json!({ "workflows": reports }), |_| {
             or_none(reports.iter().map(describe).collect())
         })?;

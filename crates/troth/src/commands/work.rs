@@ -47,6 +47,8 @@ impl Changes {
         let diff = work::diff(ledger, &ledger.resolve(&self.run)?)?;
         if console.is_json {
             console.json(&diff)?;
+        } else if diff.bytes.is_empty() && diff.changes.merged {
+            console.note("Its work is merged, and its worktree has been removed.");
         } else if diff.bytes.is_empty() {
             console.note("It has changed nothing, or its work has been removed.");
         } else {

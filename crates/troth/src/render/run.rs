@@ -8,7 +8,7 @@ use troth_engine::{
     work::Changes,
 };
 use troth_machine::{Call, Status, WaitKind, WaitingFor};
-use troth_plan::{Map, suggest, value};
+use troth_plan::{Map, RunId, suggest, value};
 use troth_runtime::report::{QuestionReport, RunReport};
 
 use super::{cost, dollars, indent, millis, table, time};
@@ -87,12 +87,17 @@ pub(crate) fn outcome(report: &RunReport, changes: Option<&Changes>) -> String {
     text
 }
 
-pub(crate) fn details(report: &RunReport, changes: Option<&Changes>) -> String {
+pub(crate) fn details(
+    report: &RunReport,
+    changes: Option<&Changes>,
+    heir: Option<&RunId>,
+) -> String {
     let mut text = outcome(report, changes);
     _ = writeln!(text, "\nStarted     {} by {}", time(report.started_at), report.started_by);
     _ = writeln!(text, "Definition  {}", troth_plan::digest::short(&report.digest));
     _ = writeln!(text, "Path        {}", value::clip(&report.path.join(" → "), 2000));
     report.retry_of.iter().for_each(|old| _ = writeln!(text, "Retry of    {old}"));
+    heir.iter().for_each(|heir| _ = writeln!(text, "Retried as  {heir}"));
     if let troth_machine::Caller::Trigger { name, key } = &report.caller {
         _ = writeln!(text, "Trigger     {name} {}", key.as_deref().unwrap_or_default());
     }

@@ -55,12 +55,13 @@ fn size(changes: &Changes) -> String {
 }
 
 pub(crate) fn cleaned(Cleaned { removed, kept }: &Cleaned, is_dry_run: bool) -> String {
-    let line = |verb: &str, Leftover { run, branch, reason }: &Leftover| {
+    let line = |verb: &str, Leftover { run, branch, reason, is_retried }: &Leftover| {
+        let what = if *is_retried { "the spare branch" } else { "the work" };
         let more = branch
             .iter()
             .map(|name| format!(" ({name})"))
             .chain(reason.iter().map(|why| format!(": {why}")));
-        format!("{verb} the work of run {run}{}\n", String::from_iter(more))
+        format!("{verb} {what} of run {run}{}\n", String::from_iter(more))
     };
     let gone =
         removed.iter().map(|each| line(if is_dry_run { "would remove" } else { "removed" }, each));
@@ -121,7 +122,7 @@ pub(crate) fn literal(text: &str) -> String {
     text.trim().chars().map(escape).collect()
 }
 
-fn sections(morning: &Morning) -> [Section; 5] {
+fn sections(morning: &Morning) -> [Section; 6] {
     let needs = &morning.needs_you;
     let questions = needs.questions.iter().map(|question| {
         let options =
@@ -151,6 +152,9 @@ fn sections(morning: &Morning) -> [Section; 5] {
     });
     let runs =
         |entries: &[Entry]| entries.iter().map(|each| (title(each), details(each))).collect();
+    let skipped = morning.skipped_slots.iter().map(|each| {
+        (format!("{} at {}", each.file, time(each.slot)), Vec::from_iter(each.skipped.clone()))
+    });
     let costs = morning.cost.iter().map(|each| {
         (
             format!(
@@ -167,6 +171,7 @@ fn sections(morning: &Morning) -> [Section; 5] {
         ("Finished", runs(&morning.finished)),
         ("Failed", runs(&morning.failed)),
         ("In progress", runs(&morning.in_progress)),
+        ("Schedules that skipped their latest slot", skipped.collect()),
         ("Cost by workflow", costs.collect()),
     ]
 }
@@ -190,12 +195,6 @@ fn details(entry: &Entry) -> Vec<String> {
         };
         Vec::from_iter(values.iter().map(line))
     };
-    let about = entry
-        .inputs
-        .values()
-        .filter_map(|each| each.as_str()?.trim().lines().next())
-        .take(1)
-        .map(|line| value::clip(line, 100).into_owned());
     let changes = entry.changes.iter().map(|changes| match (&changes.branch, changes.merged) {
         (_, true) => format!("changed {}, which is merged", size(changes)),
         (branch, _) => format!(
@@ -205,7 +204,10 @@ fn details(entry: &Entry) -> Vec<String> {
             entry.summary.run
         ),
     });
-    about
+    entry
+        .title
+        .iter()
+        .cloned()
         .chain(entry.error.iter().map(|error| value::clip(error.trim(), 1000).into_owned()))
         .chain(entry.waiting_for.iter().map(|wait| format!("it {}", super::run::waiting(wait))))
         .chain(values(&entry.outputs, 300))

@@ -166,7 +166,7 @@ fn an_interrupted_run_is_resumed_and_cancelled() {
           main:
             writes: { word: string }
             steps:
-              - { id: s, run: [sh, -c, 'echo halfway; sleep 1; echo x >> effects; sleep 600'], set: { word: '${{ result.stdout }}' } }
+              - { id: s, run: [sh, -c, 'seq 40; echo halfway; sleep 1; echo x >> effects; sleep 600'], set: { word: '${{ result.stdout }}' } }
               - { id: t, run: [sleep, 600] }
           tidy: { steps: [{ id: s, run: [sh, -c, 'until [ -e tidied ]; do sleep 0.1; done'] }] }
         ",

@@ -85,6 +85,14 @@ fn runs_are_found_by_text_and_time_and_charted_once_they_have_ended() {
             && !site.page("/runs?text=fruit").contains(id(&apple))
     );
 
+    assert_has(site.page("/runs?since=2020-01-01"), ">Pear<");
+    assert_has(site.page("/inbox"), r#"<span class="text">ask<"#);
+    let (status, page) = site.send(&site.token, "GET /runs?since=soon", &[], "");
+    assert!(
+        status == 400 && page.contains(r#"value="soon""#) && page.contains("such as"),
+        "{page}"
+    );
+
     let page = site.page("/workflows/flow");
     let chart = page.split("<figure").nth(1).unwrap().split("</figure>").next().unwrap();
     assert!(chart.contains(id(&apple)) && !chart.contains(id(&waiting)));
@@ -141,4 +149,14 @@ fn a_paused_schedule_skips_its_slots_until_it_is_resumed() {
     });
     assert_has(site.page("/"), ", until <time");
     site.api(403, "POST /do", json!({ "prompt": "Anything." }));
+}
+
+#[test]
+fn a_message_is_shown_while_no_agent_has_heard_it() {
+    let project = Project::with_activity(
+        "steps: [{ id: q, ask: Go?, options: [go] }, { id: t, agent: Go. }]",
+    );
+    let run = project.run(3);
+    project.json(0, &["tell", id(&run), "Mind the gap."]);
+    assert_has(project.site(&[]).page(&format!("/runs/{}", id(&run))), "yet: Mind the gap.");
 }

@@ -25,13 +25,17 @@ fn a_command_gets_the_limit_that_troth_was_given() {
 }
 
 #[test]
-fn the_inbox_can_be_read_a_page_at_a_time() {
+fn the_inbox_and_a_run_s_events_can_be_read_a_page_at_a_time() {
     let project = Project::with_activity("steps: [{ id: s, ask: Go?, options: [go] }]");
     let asked = [(); 3].map(|()| question(&project.run(3)).to_owned());
     let site = project.site(&[]);
     let page = site.get("/inbox?offset=1&limit=1");
     assert_eq!((each(&page["questions"], "id"), &page["total"]), (vec![&*asked[1]], &json!(3)));
     assert_eq!(each(&site.get("/inbox")["questions"], "id"), asked);
+    let events = |query| {
+        site.get(&format!("/runs/{}/events{query}", id(&project.json(0, &["show", "last"]))))["events"].clone()
+    };
+    assert_eq!(items(&events("?offset=1&limit=2")), &items(&events(""))[1..3]);
 }
 
 #[test]
@@ -75,6 +79,11 @@ fn an_array_that_a_loop_adds_to_is_stored_once_and_shown_whole() {
         writes.iter().all(|whole| *whole == json!(expected[..items(whole).len()]))
             && items(&writes[399]).len() == 400
     );
+    let site = project.site(&[]);
+    let changes = &site.get(&format!("/runs/{}/timeline", id(&failed)))["changes"];
+    assert_eq!(items(changes).last().unwrap()["values"]["items"], json!(expected));
+    assert_has(site.page(&format!("/runs/{}", id(&failed))), "Only the new items of items");
+    drop(site);
     let stored: i64 = project
         .database()
         .query_row("SELECT sum(length(bytes)) FROM blobs", [], |row| row.get(0))

@@ -140,6 +140,8 @@ fn merge_takes_committed_and_loose_work_or_changes_nothing() {
     }
     project.troth(&["clean"]).exits(0);
     assert_eq!(traces(&project), ("refs/heads/main".to_owned(), 1));
+    project.troth(&["show", "last"]).says("It changed 2 files").says("That is merged.");
+    project.troth(&["changes", "last"]).exits(0).says("Its work is merged");
 }
 
 #[test]
@@ -147,9 +149,14 @@ fn a_failed_run_s_work_is_merged_or_removed_only_when_that_is_asked() {
     let project = working("worktree", "echo $$ >> text; false");
     let first = project.run(1);
     project.troth(&["merge", "last"]).exits(1).says("--force");
-    project.json(1, &["retry", "last"]);
+    let second = project.json(1, &["retry", "last"]);
+    let shown = project.troth(&["show", id(&first)]).says(&format!("Retried as  {}", id(&second)));
+    assert!(
+        !shown.stdout.contains("troth retry") && !shown.stdout.contains("troth merge"),
+        "{shown:?}"
+    );
     project.troth(&["merge", id(&first), "--force"]).exits(1).says("its retry");
-    project.troth(&["clean"]).says("its work is not merged");
+    project.troth(&["clean"]).says("its work is not merged").says("removed the spare branch");
     assert_eq!(traces(&project).1, 2);
     project.troth(&["clean", "--unmerged"]).exits(0);
     assert_eq!(traces(&project), ("refs/heads/main".to_owned(), 1));

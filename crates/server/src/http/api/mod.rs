@@ -88,16 +88,12 @@ pub(super) fn operations() -> Vec<Operation> {
         get("/api/v1/triggers", "List triggers, and what has arrived", |request| {
             Ok(Triggers { workflows: request.service().triggers()? })
         }),
-        get("/api/v1/runs/{run}/events", "List a run's events", |request| {
-            Ok(Events {
-                events: lists::events(request.ledger(), &request.run())?
-                    .collect::<Result<_, _>>()?,
-            })
-        }),
+        get("/api/v1/runs/{run}/events", "List a run's events", page_of_events)
+            .with_query(&["offset", "limit"]),
         get(
             "/api/v1/runs/{run}/timeline",
             "Show steps, changes, rulings, answers and transcripts",
-            |request| Ok(timeline::of(request.ledger(), &request.run())?),
+            |request| Ok(timeline::with_whole_writes(request.ledger(), &request.run())?),
         ),
         get("/api/v1/runs/{run}/audit", "Audit a run", |request| {
             Ok(audit::audit_run(request.ledger(), &request.run(), &[])?)
@@ -215,7 +211,7 @@ struct Me {
     user: String,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 #[schemars(rename = "Runs")]
 pub(crate) struct PageOfRuns {
     pub runs: Vec<RunSummary>,
@@ -232,12 +228,24 @@ struct PageOfInbox {
 }
 
 /// With no `limit`, it is whole.
+fn page<T>(request: &Request, all: impl Iterator<Item = T>) -> Outcome<impl Iterator<Item = T>> {
+    let (offset, limit) = (request.parsed("offset")?, request.parsed("limit")?);
+    Ok(all.skip(offset.unwrap_or(0)).take(limit.unwrap_or(usize::MAX)))
+}
+
+fn page_of_events(request: &Request) -> Outcome<Events> {
+    let (run, mut fault) = (request.run(), None);
+    // A fault before the page counts too, since each event is verified by those before it.
+    let sound = lists::events(request.ledger(), &run)?
+        .map_while(|event| event.map_err(|error| fault = Some(error)).ok());
+    let events = page(request, sound)?.collect();
+    fault.map_or(Ok(Events { events }), |fault| Err(fault.into()))
+}
+
 fn page_of_inbox(request: &Request) -> Outcome<PageOfInbox> {
-    let (offset, limit) =
-        (request.parsed("offset")?.unwrap_or(0), request.parsed("limit")?.unwrap_or(usize::MAX));
     let mut inbox = lists::inbox(request.ledger())?;
     let total = inbox.questions.len();
-    inbox.questions = inbox.questions.into_iter().skip(offset).take(limit).collect();
+    inbox.questions = page(request, inbox.questions.into_iter())?.collect();
     Ok(PageOfInbox { inbox, total })
 }
 

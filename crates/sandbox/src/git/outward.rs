@@ -61,7 +61,13 @@ impl PrivateGit {
             [head, tip]
                 .into_iter()
                 .try_for_each(|new| self.check_protected(&agreed.head, new, &agreed.protected))?;
-            if has_branch {
+            // A Troth that was killed may have carried it across, and not noted that.
+            let is_there = || {
+                self.git
+                    .run(&["rev-parse", "--verify", &agreed.branch])
+                    .is_ok_and(|real| real == tip)
+            };
+            if has_branch && !is_there() {
                 self.git.run(&[
                     "update-ref",
                     "-m",

@@ -233,3 +233,25 @@ fn a_recorded_run_gets_its_worktree_although_git_remembers_a_part_of_one() {
     std::fs::remove_dir_all(path).unwrap();
     project.json(0, &["resume", id(&run)]);
 }
+
+#[test]
+fn a_commit_that_left_the_sandbox_just_before_a_kill_is_no_conflict() {
+    if !has_bubblewrap() {
+        return;
+    }
+    let project = Project::with_flow(&one_activity(
+        "workspace: worktree\nsandbox: workspace",
+        "steps:
+  - { id: look, run: ['true'] }
+  - { id: q, ask: Go?, options: [go] }
+  - { id: edit, run: [sh, -c, 'echo x > new; git add new; git commit -qm new'] }",
+    ));
+    project.commit("first");
+    let run = project.run(3);
+    let record = project.home.join(format!("runs/{}/git/agreement.json", id(&run)));
+    let before = std::fs::read(&record).unwrap();
+    project.json(0, &["answer", question(&run), "go"]);
+    std::fs::write(&record, before).unwrap();
+    project.json(0, &["merge", "last"]);
+    assert_eq!(project.read("new"), "x\n");
+}
